@@ -1,0 +1,1 @@
+//! Internal to Outrigger: jobs to attempts, and the HTTP API.

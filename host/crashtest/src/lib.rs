@@ -1,0 +1,1 @@
+//! Internal to Outrigger: the crash test for drivers.

@@ -1,0 +1,1 @@
+//! Internal to Outrigger: Nomad HCL into the model.

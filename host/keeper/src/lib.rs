@@ -1,0 +1,1 @@
+//! Internal to Outrigger: the keeper and its client.

@@ -1,0 +1,99 @@
+//! What happened, for people to read and scripts to match.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Outcome, text};
+
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Given by the store. It only grows.
+    pub seq: u64,
+    pub at: Timestamp,
+    pub kind: EventKind,
+    pub job: Option<String>,
+    /// The id of an attempt.
+    pub task: Option<String>,
+    pub message: String,
+}
+
+impl Event {
+    /// An event about the node. The message is escaped and bounded here, for every reader.
+    pub fn new(at: Timestamp, kind: EventKind, message: impl AsRef<str>) -> Self {
+        let message = text::shorten(text::escape(message.as_ref()).into_owned(), MAX_MESSAGE_BYTES);
+        Self { seq: 0, at, kind, job: None, task: None, message }
+    }
+
+    #[must_use]
+    pub fn of_job(self, job: &str) -> Self {
+        Self { job: Some(job.to_owned()), ..self }
+    }
+
+    #[must_use]
+    pub fn of_task(self, job: &str, id: &str) -> Self {
+        Self { task: Some(id.to_owned()), ..self.of_job(job) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    JobRegistered,
+    JobUpdated,
+    JobStopped,
+    JobLaunched,
+    LaunchSkipped,
+    Restarting,
+    NotRestarting,
+    Rescheduled,
+
+    Started,
+    StartFailed,
+    Signalled,
+    Stopping,
+    Forcing,
+    Exited,
+    /// Stopped before it ever started.
+    Cancelled,
+    /// The host killed what a driver left running.
+    HostKilled,
+    CleanupFailed,
+    LogsDropped,
+    Forgotten,
+
+    Reattached,
+    Gone,
+    Destroyed,
+    Leaked,
+
+    /// A line from the driver itself.
+    Driver,
+    DriverFailed,
+    DriverCrashed,
+    DriverLoaded,
+    DriverSwapped,
+    DriverUnloaded,
+    SwapRefused,
+    Swept,
+}
+
+impl From<Outcome> for EventKind {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Reattached => Self::Reattached,
+            Outcome::Gone => Self::Gone,
+            Outcome::Destroyed => Self::Destroyed,
+            Outcome::Leaked => Self::Leaked,
+        }
+    }
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

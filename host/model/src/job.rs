@@ -1,0 +1,165 @@
+//! A job as its file describes it, with defaults filled in. Run-time references such as
+//! `${NOMAD_TASK_DIR}` are still in its strings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Signal;
+use crate::task::{Logs, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    pub kind: JobKind,
+    pub meta: BTreeMap<String, String>,
+    pub constraints: Vec<Constraint>,
+    pub periodic: Option<Periodic>,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobKind {
+    Service,
+    Batch,
+    System,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub count: u32,
+    pub meta: BTreeMap<String, String>,
+    pub constraints: Vec<Constraint>,
+    pub ports: Vec<PortRequest>,
+    pub reschedule: ReschedulePolicy,
+    pub shutdown_delay: Duration,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    pub name: String,
+    pub driver: String,
+    pub config: serde_json::Value,
+    pub env: BTreeMap<String, String>,
+    pub meta: BTreeMap<String, String>,
+    pub constraints: Vec<Constraint>,
+    pub user: Option<String>,
+    pub resources: Resources,
+    pub logs: Logs,
+    /// The task's own block, over its group's, over the defaults for the job's type.
+    pub restart: RestartPolicy,
+    pub kill_signal: Option<Signal>,
+    pub kill_timeout: Duration,
+    pub shutdown_delay: Duration,
+    pub templates: Vec<Template>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Template {
+    pub destination: String,
+    pub parts: Vec<TemplatePart>,
+    pub mode: u32,
+    pub usage: TemplateUse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TemplatePart {
+    Text(String),
+    /// `{{ env "NAME" }}`
+    Env(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TemplateUse {
+    File,
+    /// `env = true`: its `KEY=value` lines also join the task's environment.
+    Environment,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortRequest {
+    pub label: String,
+    /// `None` asks for a dynamic port.
+    pub fixed: Option<u16>,
+    pub to: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Constraint {
+    pub attribute: String,
+    pub operator: Operator,
+    pub value: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operator {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    Regexp,
+    SetContains,
+    SetContainsAny,
+    Version,
+    Semver,
+    IsSet,
+    IsNotSet,
+    DistinctHosts,
+    DistinctProperty,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Periodic {
+    pub crons: Vec<String>,
+    pub time_zone: String,
+    pub overlap: Overlap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overlap {
+    Allow,
+    Prohibit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RestartPolicy {
+    pub attempts: u32,
+    pub interval: Duration,
+    pub delay: Duration,
+    pub mode: RestartMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RestartMode {
+    Fail,
+    Delay,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReschedulePolicy {
+    /// `None` is unlimited.
+    pub attempts: Option<u32>,
+    pub interval: Duration,
+    pub delay: Duration,
+    pub delay_function: DelayFunction,
+    pub max_delay: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DelayFunction {
+    Constant,
+    Exponential,
+    Fibonacci,
+}

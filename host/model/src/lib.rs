@@ -1,0 +1,37 @@
+//! Outrigger's types and pure rules. Nothing here does I/O or reads a clock.
+//!
+//! Internal to Outrigger: only the `outrigger` package is public API. Types that derive
+//! `Serialize` are stored, so a new field needs a default and a change needs a migration.
+
+pub mod attempt;
+pub mod driver;
+pub mod event;
+pub mod exit;
+pub mod grants;
+pub mod job;
+pub mod recovery;
+pub mod schema;
+pub mod signal;
+pub mod task;
+pub mod text;
+
+pub use attempt::{Attempt, State};
+pub use driver::{DriverError, Handle};
+pub use event::{Event, EventKind};
+pub use exit::{Exit, Termination};
+pub use grants::Grants;
+pub use jiff::Timestamp;
+pub use recovery::Outcome;
+pub use schema::Schema;
+pub use signal::Signal;
+pub use task::TaskSpec;
+
+/// `from + wait`, or the end of time if that is out of range.
+pub fn after(from: Timestamp, wait: std::time::Duration) -> Timestamp {
+    from.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// How long it is from `now` to `then`: zero once that has passed.
+pub fn until(now: Timestamp, then: Timestamp) -> std::time::Duration {
+    then.duration_since(now).try_into().unwrap_or_default()
+}

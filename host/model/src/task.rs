@@ -1,0 +1,158 @@
+//! What one attempt is to run, with nothing left to interpolate.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Signal;
+
+/// All of the host's environment that a task or a driver sees.
+pub const INHERITED_ENV: [&str; 5] = ["PATH", "HOME", "USER", "LANG", "TZ"];
+
+/// The name of the allocation's shared directory, beside its tasks' directories.
+pub const SHARED_DIR: &str = "alloc";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskSpec {
+    /// For a periodic launch, the periodic job.
+    pub job: String,
+    pub group: String,
+    pub name: String,
+    pub alloc: String,
+    pub index: u32,
+    pub driver: String,
+    pub config: serde_json::Value,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    /// Holds the task's directory and the shared one.
+    pub alloc_dir: PathBuf,
+    pub files: Vec<TaskFile>,
+    pub resources: Resources,
+    pub ports: Vec<Port>,
+    pub mounts: Vec<Mount>,
+    pub logs: Logs,
+    pub kill_signal: Option<Signal>,
+    pub kill_timeout: Duration,
+    /// Set where a scheduler such as Nomad has made the directories, cgroups and network.
+    pub enclosure: Option<Enclosure>,
+}
+
+impl TaskSpec {
+    /// A task alone in a job of its own name, with Nomad's defaults.
+    pub fn new(name: &str, driver: &str, config: serde_json::Value, alloc_dir: PathBuf) -> Self {
+        Self {
+            job: name.to_owned(),
+            group: name.to_owned(),
+            name: name.to_owned(),
+            alloc: alloc_dir.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            index: 0,
+            driver: driver.to_owned(),
+            config,
+            env: BTreeMap::new(),
+            user: None,
+            alloc_dir,
+            files: Vec::new(),
+            resources: Resources::default(),
+            ports: Vec::new(),
+            mounts: Vec::new(),
+            logs: Logs::default(),
+            kill_signal: None,
+            kill_timeout: Duration::from_secs(5),
+            enclosure: None,
+        }
+    }
+
+    pub fn dir(&self) -> PathBuf {
+        self.alloc_dir.join(&self.name)
+    }
+
+    pub fn shared_dir(&self) -> PathBuf {
+        self.alloc_dir.join(SHARED_DIR)
+    }
+}
+
+/// A rendered template.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskFile {
+    /// Relative to the task's directory, and beneath it.
+    pub path: PathBuf,
+    pub contents: String,
+    pub mode: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resources {
+    /// A weight against other tasks, not a cap.
+    pub cpu_mhz: u32,
+    /// The hard limit. Zero is no limit.
+    pub memory_bytes: u64,
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self { cpu_mhz: 100, memory_bytes: 300 << 20 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub label: String,
+    pub host_ip: String,
+    pub host: u16,
+    pub to: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub host_path: PathBuf,
+    pub task_path: PathBuf,
+    pub options: Vec<String>,
+}
+
+/// Where a task's output goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Logs {
+    /// Files in the data directory, for each channel.
+    Rotating {
+        max_files: u32,
+        max_file_bytes: u64,
+    },
+    /// FIFOs that a scheduler reads, or `/dev/null`.
+    Pipes {
+        stdout: PathBuf,
+        stderr: PathBuf,
+    },
+    Disabled,
+}
+
+impl Default for Logs {
+    fn default() -> Self {
+        Self::Rotating { max_files: 10, max_file_bytes: 10 << 20 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+/// What a scheduler made for a task. The task joins it; the scheduler removes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enclosure {
+    /// Cgroup directories of this task alone. The host writes its limits there.
+    pub cgroups: Vec<PathBuf>,
+    /// Cgroup directories that hold other tasks too: joined, and never written or killed through.
+    pub shared_cgroups: Vec<PathBuf>,
+    pub network_namespace: Option<PathBuf>,
+}
+
+/// What a task has used. A figure that could not be measured is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub cpu_ns: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}

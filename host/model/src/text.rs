@@ -1,0 +1,68 @@
+//! Text from drivers and jobs, made fit to show.
+
+use std::borrow::Cow;
+
+/// Escapes whatever could move a cursor, start a new log line or reorder what follows.
+/// Escaping twice changes nothing more.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Cuts `text` to `max_bytes`, and marks the cut.
+pub fn shorten(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push_str("...");
+    }
+    text
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(word.len()) <= 4)
+        .map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate))
+        .filter(|(distance, _)| *distance <= word.len().div_ceil(3))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_escaped_and_letters_are_kept() {
+        let escaped = escape("é\u{1b}[2J\n\u{202e}x");
+        assert_eq!(escaped, "é\\u{1b}[2J\\n\\u{202e}x");
+        assert_eq!(escape(&escaped), escaped);
+    }
+
+    #[test]
+    fn a_cut_falls_between_characters() {
+        assert_eq!(shorten("aé".into(), 2), "a...");
+        assert_eq!(shorten("aé".into(), 3), "aé");
+    }
+
+    #[test]
+    fn only_a_near_word_is_suggested() {
+        assert_eq!(closest("comand", ["args", "command"]), Some("command"));
+        assert_eq!(closest("image", ["args", "command"]), None);
+    }
+}

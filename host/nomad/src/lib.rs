@@ -1,0 +1,1 @@
+//! Internal to Outrigger: Nomad's task-driver plugin protocol.

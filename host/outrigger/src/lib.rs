@@ -1,0 +1,1 @@
+//! A task-driver plugin host whose drivers are sandboxed WebAssembly components.

@@ -1,0 +1,1 @@
+//! Internal to Outrigger: one attempt from start to destroy.

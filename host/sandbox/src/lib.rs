@@ -1,0 +1,1 @@
+//! Internal to Outrigger: drivers as sandboxed components.

@@ -1,0 +1,1 @@
+//! Internal to Outrigger: the SQLite store.

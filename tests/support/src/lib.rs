@@ -1,0 +1,1 @@
+//! Helpers and misbehaving drivers for the end-to-end tests.
