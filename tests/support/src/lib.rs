@@ -1,1 +1,3 @@
 //! Helpers and misbehaving drivers for the end-to-end tests.
+
+pub mod drivers;

@@ -1,0 +1,26 @@
+use crate::Error;
+
+/// What a driver's calls return. No error ever means that the task has ended.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// The text of the error, without its kind.
+    pub fn message(&self) -> &str {
+        let (Self::Invalid(text)
+        | Self::Unavailable(text)
+        | Self::Denied(text)
+        | Self::Failed(text)) = self;
+        text
+    }
+
+    /// Turns a failure to look into "cannot tell for now". A denial stays one.
+    ///
+    /// Use it in [`recover`](crate::Driver::recover), where `failed` has the task destroyed, and
+    /// in [`destroy`](crate::Driver::destroy), where it leaks the task without a second try.
+    pub fn into_unavailable(self) -> Self {
+        match self {
+            Self::Invalid(text) | Self::Failed(text) => Self::Unavailable(text),
+            Self::Unavailable(_) | Self::Denied(_) => self,
+        }
+    }
+}

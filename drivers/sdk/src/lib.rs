@@ -1,0 +1,40 @@
+//! Write an Outrigger task driver as one trait.
+//!
+//! Implement [`Driver`], name the type in [`export!`], and build the crate as a `cdylib` for
+//! `wasm32-wasip2`. The schemas that the host checks jobs against are derived from your
+//! [`Driver::Config`] and [`Driver::Settings`].
+//!
+//! Each call runs in a fresh instance and may be cut off anywhere. So the trait has no `self`:
+//! all that a driver remembers about a task is its [`Handle`].
+//!
+//! More traits are optional. Implement one, and list it in [`export!`]:
+//!
+//! | Trait | In `export!` | For |
+//! |---|---|---|
+//! | [`Signals`] | `signals` | `outrigger task signal` |
+//! | [`Exec`] | `exec` | `outrigger task exec` |
+//! | [`Logs`] | `logs` | the logs of workloads that the host did not spawn |
+//! | [`Stats`] | `stats` | their CPU and memory use |
+//! | [`Cleanup`] | `cleanup` | removing what no task owns any more |
+//!
+//! `wit/driver.wit` is the contract, and has the rules for each call.
+
+#[doc(hidden)]
+pub mod bindings;
+mod driver;
+mod error;
+#[doc(hidden)]
+pub mod export;
+mod handle;
+mod schema;
+mod task;
+
+pub use bindings::lifecycle::exports::outrigger::driver::lifecycle::{
+    Destruction, Grace, Health, NodeReport, Progress, StopRequest,
+};
+pub use bindings::lifecycle::outrigger::driver::types::{Error, Exit, Termination};
+pub use bindings::lifecycle::outrigger::driver::{host, process};
+pub use driver::{Cleanup, Driver, Exec, Logs, NoSettings, Recovery, Signals, Stats};
+pub use error::Result;
+pub use handle::Handle;
+pub use task::Task;

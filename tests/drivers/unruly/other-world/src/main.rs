@@ -1,0 +1,3 @@
+//! A valid component that is no driver: its world is `wasi:cli/command`.
+
+fn main() {}

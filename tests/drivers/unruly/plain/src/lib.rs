@@ -1,0 +1,12 @@
+//! `unruly`: misbehaves as its config and settings say. `../shared/src/lib.rs` lists the keys.
+
+use unruly_shared::{Build, Config, Unruly};
+
+struct Plain;
+
+impl Build for Plain {
+    const VERSION: &'static str = "1.0.0";
+    type Config = Config;
+}
+
+outrigger_driver::export!(Unruly<Plain>, signals, exec);

@@ -1,0 +1,12 @@
+//! The components built from `drivers/` and `tests/drivers/`.
+
+use std::path::{Path, PathBuf};
+
+/// The file of a component, such as "raw_exec" or "unruly".
+///
+/// `tests/drivers/unruly/shared/src/lib.rs` says how to make `unruly` misbehave.
+pub fn path(name: &str) -> PathBuf {
+    let path = Path::new(env!("COMPONENTS_DIR")).join(name).with_extension("wasm");
+    assert!(path.is_file(), "no component was built at {}", path.display());
+    path
+}
