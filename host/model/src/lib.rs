@@ -4,12 +4,18 @@
 //! `Serialize` are stored, so a new field needs a default and a change needs a migration.
 
 pub mod attempt;
+pub mod constraint;
 pub mod driver;
 pub mod event;
 pub mod exit;
 pub mod grants;
+pub mod history;
 pub mod job;
+pub mod periodic;
+pub mod ports;
 pub mod recovery;
+pub mod reschedule;
+pub mod restart;
 pub mod schema;
 pub mod signal;
 pub mod task;
@@ -34,4 +40,10 @@ pub fn after(from: Timestamp, wait: std::time::Duration) -> Timestamp {
 /// How long it is from `now` to `then`: zero once that has passed.
 pub fn until(now: Timestamp, then: Timestamp) -> std::time::Duration {
     then.duration_since(now).try_into().unwrap_or_default()
+}
+
+/// A duration as people write it, such as `1m 30s`, to the millisecond.
+pub fn spoken(duration: std::time::Duration) -> String {
+    let milliseconds = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
+    format!("{:#}", jiff::SignedDuration::from_millis(milliseconds))
 }

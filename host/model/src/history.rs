@@ -1,0 +1,45 @@
+//! What may be pruned from a series: a task slot's attempts, or a periodic job's launches.
+
+/// Times are left out on purpose: a clock can be set back, and a sequence cannot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry<T> {
+    pub seq: i64,
+    pub finished: bool,
+    pub item: T,
+}
+
+/// The oldest finished entries beyond `limit`, oldest first. Never an unfinished one, and never
+/// the newest, which is the record of how the series stands.
+pub fn surplus<T>(mut entries: Vec<Entry<T>>, limit: usize) -> Vec<T> {
+    entries.sort_by_key(|entry| entry.seq);
+    let excess = entries.iter().filter(|entry| entry.finished).count().saturating_sub(limit);
+    entries.pop();
+    entries.into_iter().filter(|entry| entry.finished).take(excess).map(|old| old.item).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pruned(entries: &[(i64, bool)], limit: usize) -> Vec<i64> {
+        let entry = |&(seq, finished): &(i64, bool)| Entry { seq, finished, item: seq };
+        surplus(entries.iter().map(entry).collect(), limit)
+    }
+
+    #[test]
+    fn the_oldest_go_first_whatever_order_they_come_in() {
+        assert_eq!(pruned(&[(3, true), (1, true), (4, true), (2, true)], 2), [1, 2]);
+    }
+
+    #[test]
+    fn unfinished_entries_are_neither_taken_nor_counted() {
+        assert_eq!(pruned(&[(1, false), (2, true), (3, true), (4, false)], 1), [2]);
+    }
+
+    #[test]
+    fn the_newest_stays_even_with_no_history() {
+        assert_eq!(pruned(&[(1, true), (2, true)], 0), [1]);
+        assert_eq!(pruned(&[(1, true), (2, false)], 0), [1]);
+        assert_eq!(pruned(&[], 0), [0; 0]);
+    }
+}

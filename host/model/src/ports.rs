@@ -1,0 +1,76 @@
+//! Choosing an allocation's ports: all that it asks for, or none.
+
+use std::ops::RangeInclusive;
+
+use crate::job::PortRequest;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Holder {
+    /// One of ours, which has a task that may still run. The text names it.
+    Allocation(String),
+    /// Something else on the node.
+    Stranger,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    Taken(u16, Holder),
+    RangeFull,
+}
+
+/// One port for each request, in their order. The search for dynamic ports starts at a place
+/// that `luck` picks, so that a port just freed is seldom the next one used.
+pub fn choose<E>(
+    requests: &[PortRequest],
+    range: &RangeInclusive<u16>,
+    luck: usize,
+    mut holder_of: impl FnMut(u16) -> Result<Option<Holder>, E>,
+) -> Result<Result<Vec<u16>, Shortage>, E> {
+    let fixed: Vec<u16> = requests.iter().filter_map(|request| request.fixed).collect();
+    for &port in &fixed {
+        if let Some(holder) = holder_of(port)? {
+            return Ok(Err(Shortage::Taken(port, holder)));
+        }
+    }
+    let start = luck.checked_rem(range.len()).unwrap_or(0);
+    let candidates = range.clone().skip(start).chain(range.clone().take(start));
+    let mut candidates = candidates.filter(|port| !fixed.contains(port));
+    let mut chosen = Vec::with_capacity(requests.len());
+    for request in requests {
+        chosen.push(match request.fixed {
+            Some(port) => port,
+            None => loop {
+                let Some(port) = candidates.next() else { return Ok(Err(Shortage::RangeFull)) };
+                if holder_of(port)?.is_none() {
+                    break port;
+                }
+            },
+        });
+    }
+    Ok(Ok(chosen))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(wanted: &[Option<u16>], luck: usize, held: &[u16]) -> Result<Vec<u16>, Shortage> {
+        let request =
+            |fixed: &Option<u16>| PortRequest { label: "p".into(), fixed: *fixed, to: None };
+        let requests: Vec<_> = wanted.iter().map(request).collect();
+        let holder_of = |port| Ok::<_, ()>(held.contains(&port).then_some(Holder::Stranger));
+        choose(&requests, &(65532..=65535), luck, holder_of).unwrap()
+    }
+
+    #[test]
+    fn dynamic_ports_wrap_round_and_avoid_held_and_static_ones() {
+        let ports = chosen(&[None, None, Some(65532)], 7, &[65533]);
+        assert_eq!(ports, Ok(vec![65535, 65534, 65532]));
+    }
+
+    #[test]
+    fn a_shortage_says_what_is_missing() {
+        assert_eq!(chosen(&[None, Some(80)], 0, &[80]), Err(Shortage::Taken(80, Holder::Stranger)));
+        assert_eq!(chosen(&[None; 4], 2, &[65534]), Err(Shortage::RangeFull));
+    }
+}
