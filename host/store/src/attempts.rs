@@ -1,0 +1,106 @@
+//! Attempts.
+
+use outrigger_model::attempt::Status;
+use outrigger_model::{Attempt, State};
+use rusqlite::{Params, params};
+
+use crate::transaction::{from_json, to_json, unsigned};
+use crate::{Db, StoreError, Tx};
+
+impl Db<'_> {
+    pub fn attempt(&self, id: &str) -> Result<Option<Attempt>, StoreError> {
+        Ok(self.attempts_where("id = ?", [id])?.pop())
+    }
+
+    /// Like every list of attempts, oldest first.
+    pub fn attempts(&self) -> Result<Vec<Attempt>, StoreError> {
+        self.attempts_where("TRUE", [])
+    }
+
+    pub fn unfinished_attempts(&self) -> Result<Vec<Attempt>, StoreError> {
+        self.attempts_where("NOT finished", [])
+    }
+
+    pub fn attempts_of_job(&self, job: &str) -> Result<Vec<Attempt>, StoreError> {
+        self.attempts_where("job = ?", [job])
+    }
+
+    pub fn attempts_of_alloc(&self, alloc: &str) -> Result<Vec<Attempt>, StoreError> {
+        self.attempts_where("alloc = ?", [alloc])
+    }
+
+    pub fn attempt_ids_with_prefix(&self, prefix: &str) -> Result<Vec<String>, StoreError> {
+        let query = "SELECT id FROM attempts WHERE id >= ?1 AND id < ?1 || char(127) ORDER BY id";
+        self.all(query, [prefix], |row| row.get(0))
+    }
+
+    pub fn count_attempts(&self, state: State) -> Result<u64, StoreError> {
+        let query = "SELECT count(*) FROM attempts WHERE state = ?";
+        Ok(self.one(query, [state.to_string()], |row| unsigned(row, 0))?.unwrap_or(0))
+    }
+
+    pub(crate) fn attempts_where(
+        &self,
+        condition: &str,
+        params: impl Params,
+    ) -> Result<Vec<Attempt>, StoreError> {
+        let query = format!(
+            "SELECT seq, id, spec, status FROM attempts LEFT JOIN specs USING (seq)
+             WHERE {condition} ORDER BY seq"
+        );
+        self.all(&query, params, |row| {
+            let (spec, status) = (from_json(row, 2)?, from_json(row, 3)?);
+            Ok(Attempt { seq: unsigned(row, 0)?, id: row.get(1)?, spec, status })
+        })
+    }
+}
+
+impl Tx<'_> {
+    /// Stores a new attempt, which the runner then starts. Returns it with its `seq`.
+    pub fn insert_attempt(&mut self, mut attempt: Attempt) -> Result<Attempt, StoreError> {
+        let Attempt { id, spec, status, .. } = &attempt;
+        let (state, finished) = (status.state.to_string(), attempt.is_finished());
+        self.run(
+            "INSERT INTO attempts (id, job, alloc, state, finished, status)
+             VALUES (?, ?, ?, ?, ?, ?)",
+            params![id, spec.job, spec.alloc, state, finished, to_json(status)?],
+        )?;
+        attempt.seq = self.last_seq();
+        self.run("INSERT INTO specs VALUES (last_insert_rowid(), ?)", [to_json(&attempt.spec)?])?;
+        self.changes.attempts.push(attempt.clone());
+        Ok(attempt)
+    }
+
+    /// Changes an attempt's status, and returns the attempt as it now is: `None` if there is
+    /// no such attempt. The observed state may only advance.
+    pub fn update_attempt(
+        &mut self,
+        id: &str,
+        change: impl FnOnce(&mut Status),
+    ) -> Result<Option<Attempt>, StoreError> {
+        let Some(mut attempt) = self.attempt(id)? else { return Ok(None) };
+        let before = attempt.status.clone();
+        change(&mut attempt.status);
+        let (from, to) = (before.state, attempt.status.state);
+        if !from.may_become(to) {
+            return Err(StoreError::Refused(format!("task {id} cannot go from {from} to {to}")));
+        }
+        if attempt.status != before {
+            self.run(
+                "UPDATE attempts SET state = ?, finished = ?, status = ? WHERE id = ?",
+                params![to.to_string(), attempt.is_finished(), to_json(&attempt.status)?, id],
+            )?;
+            self.changes.attempts.push(attempt.clone());
+        }
+        Ok(Some(attempt))
+    }
+
+    /// Deletes a finished attempt and its events. Returns whether there was one.
+    pub fn delete_attempt(&mut self, id: &str) -> Result<bool, StoreError> {
+        let deleted = self.run("DELETE FROM attempts WHERE id = ? AND finished", [id])? > 0;
+        if deleted {
+            self.run("DELETE FROM events WHERE task = ?", [id])?;
+        }
+        Ok(deleted)
+    }
+}

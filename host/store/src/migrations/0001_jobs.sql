@@ -1,0 +1,1 @@
+-- Jobs, and what the scheduler keeps for them.

@@ -1,0 +1,88 @@
+//! What a closure given to the store may use. Each table adds its own methods to these types.
+
+use std::ops::Deref;
+
+use outrigger_model::{Attempt, Event};
+use rusqlite::{Connection, OptionalExtension, Params, Row};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::StoreError;
+
+/// The store, to read.
+pub struct Db<'a> {
+    pub(crate) sql: &'a Connection,
+}
+
+/// The store, inside a transaction.
+pub struct Tx<'a> {
+    pub(crate) db: Db<'a>,
+    pub(crate) changes: Changes,
+}
+
+/// What a commit changed, in order. An attempt appears once for each change to it.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub attempts: Vec<Attempt>,
+    pub events: Vec<Event>,
+}
+
+impl<'a> Deref for Tx<'a> {
+    type Target = Db<'a>;
+
+    fn deref(&self) -> &Db<'a> {
+        &self.db
+    }
+}
+
+impl Db<'_> {
+    /// Random, and the same for as long as the data directory lasts.
+    pub fn node_id(&self) -> Result<String, StoreError> {
+        let id = self.one("SELECT value FROM meta WHERE key = 'node-id'", [], |row| row.get(0))?;
+        id.ok_or_else(|| StoreError::Damaged("it has no node id".into()))
+    }
+
+    pub(crate) fn one<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, StoreError> {
+        Ok(self.sql.prepare_cached(query)?.query_row(params, read).optional()?)
+    }
+
+    pub(crate) fn all<T>(
+        &self,
+        query: &str,
+        params: impl Params,
+        read: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, StoreError> {
+        Ok(self.sql.prepare_cached(query)?.query_map(params, read)?.collect::<Result<_, _>>()?)
+    }
+}
+
+impl Tx<'_> {
+    /// Returns how many rows changed.
+    pub(crate) fn run(&mut self, query: &str, params: impl Params) -> Result<usize, StoreError> {
+        Ok(self.sql.prepare_cached(query)?.execute(params)?)
+    }
+
+    pub(crate) fn last_seq(&self) -> u64 {
+        self.sql.last_insert_rowid().cast_unsigned()
+    }
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> Result<String, StoreError> {
+    serde_json::to_string(value).map_err(|error| StoreError::Refused(error.to_string()))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> rusqlite::Result<T> {
+    let value = row.get_ref(column)?;
+    serde_json::from_slice(value.as_bytes().unwrap_or_default()).map_err(|error| {
+        rusqlite::Error::FromSqlConversionFailure(column, value.data_type(), error.into())
+    })
+}
+
+pub(crate) fn unsigned(row: &Row<'_>, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::cast_unsigned)
+}
