@@ -1,11 +1,14 @@
 //! A job as its file describes it, with defaults filled in. Run-time references such as
 //! `${NOMAD_TASK_DIR}` are still in its strings.
 
+mod check;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::check::{JobError, MAX_COUNT};
 use crate::Signal;
 use crate::task::{Logs, Resources};
 

@@ -15,6 +15,7 @@ pub mod periodic;
 pub mod ports;
 pub mod recovery;
 pub mod reschedule;
+pub mod resolve;
 pub mod restart;
 pub mod schema;
 pub mod signal;

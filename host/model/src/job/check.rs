@@ -1,0 +1,318 @@
+//! What must hold of a job, whether it came from a file or through the API.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Constraint, Group, Job, JobKind, PortRequest, Task};
+use crate::schema::{Mismatch, Schema, Step};
+use crate::task::{Logs, SHARED_DIR};
+use crate::text::{closest, escape, shorten};
+
+pub const MAX_COUNT: u32 = 10_000;
+/// Of groups in a job, and of tasks, ports, constraints or templates in a block.
+const MAX_BLOCKS: usize = 1_000;
+/// Of the tasks of all of a job's allocations.
+const MAX_TASKS: u64 = 50_000;
+const MAX_NAME_BYTES: usize = 128;
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// What is wrong with a job, and where. The reader of job files turns the place into a line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobError {
+    pub group: Option<String>,
+    pub task: Option<String>,
+    /// Keys as a job file spells them, from the task, the group or the job.
+    pub path: Vec<Step>,
+    pub problem: String,
+    pub hint: Option<String>,
+}
+
+impl JobError {
+    pub fn in_config(group: &str, task: &str, mismatch: Mismatch) -> Self {
+        let Mismatch { path, problem, hint } = mismatch;
+        let path = [vec!["config".into()], path].concat();
+        Self { group: Some(group.into()), task: Some(task.into()), path, problem, hint }
+    }
+
+    fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl fmt::Display for JobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.group, &self.task) {
+            (Some(group), Some(task)) => write!(f, "task {task:?} of group {group:?}: ")?,
+            (Some(group), None) => write!(f, "group {group:?}: ")?,
+            (None, _) => {}
+        }
+        f.write_str(&escape(&self.problem))?;
+        self.hint.iter().try_for_each(|hint| write!(f, "; {}", escape(hint)))
+    }
+}
+
+impl std::error::Error for JobError {}
+
+type Checked = Result<(), JobError>;
+
+impl Job {
+    pub fn check(&self) -> Checked {
+        let place = Place::default();
+        place.name("job", &self.name)?;
+        if self.name.contains(char::is_whitespace) {
+            return Err(place.error(&[], "a job's name must not have spaces"));
+        }
+        place.constraints(&self.constraints)?;
+        if let Some(periodic) = &self.periodic {
+            if self.kind != JobKind::Batch {
+                let error = place.error(&["periodic"], "only a batch job can be periodic");
+                return Err(error.hint("set `type = \"batch\"` in the job"));
+            }
+            place.periodic(periodic)?;
+        }
+        place.blocks("group", self.groups.len(), 1)?;
+        if let Some(name) = repeated(self.groups.iter().map(|group| &group.name)) {
+            return Err(Place { group: Some(name), task: None }.duplicate("group", name));
+        }
+        self.groups.iter().try_for_each(|group| check_group(group, self.kind))?;
+        let tasks = |group: &Group| u64::from(group.count) * group.tasks.len() as u64;
+        if self.groups.iter().map(tasks).sum::<u64>() > MAX_TASKS {
+            return Err(place.error(&[], format!("a job can run at most {MAX_TASKS} tasks")));
+        }
+        Ok(())
+    }
+
+    /// Checks each task's `config` against the task schema of its driver.
+    pub fn check_configs(&self, drivers: &BTreeMap<String, Schema>) -> Checked {
+        for group in &self.groups {
+            for task in &group.tasks {
+                let Some(schema) = drivers.get(&task.driver) else {
+                    let place = Place { group: Some(&group.name), task: Some(&task.name) };
+                    return Err(place.unknown_driver(&task.driver, drivers));
+                };
+                let checked = schema.check_unresolved(&task.config);
+                checked.map_err(|it| JobError::in_config(&group.name, &task.name, it))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_group(group: &Group, kind: JobKind) -> Checked {
+    let place = Place { group: Some(&group.name), task: None };
+    place.name("group", &group.name)?;
+    if group.count > MAX_COUNT {
+        return Err(place.error(&["count"], format!("`count` must be at most {MAX_COUNT}")));
+    }
+    if kind == JobKind::System && group.count > 1 {
+        let error = place.error(&["count"], "a system job runs each group once");
+        return Err(error.hint("remove `count`, or set `type = \"service\"` in the job"));
+    }
+    place.constraints(&group.constraints)?;
+    place.ports(&group.ports)?;
+    let policy = &group.reschedule;
+    place.durations(&["reschedule"], &[policy.interval, policy.delay, policy.max_delay])?;
+    if policy.attempts.is_some_and(|attempts| attempts > 0) && policy.interval.is_zero() {
+        let error = place.error(&["reschedule"], "`attempts` needs an `interval` to count them in");
+        return Err(error.hint("add one, such as `interval = \"1h\"`"));
+    }
+    place.durations(&["shutdown_delay"], &[group.shutdown_delay])?;
+    place.blocks("task", group.tasks.len(), 1)?;
+    if let Some(name) = repeated(group.tasks.iter().map(|task| &task.name)) {
+        return Err(Place { task: Some(name), ..place }.duplicate("task", name));
+    }
+    let check = |task: &Task| check_task(task, Place { task: Some(&task.name), ..place });
+    group.tasks.iter().try_for_each(check)
+}
+
+fn check_task(task: &Task, place: Place<'_>) -> Checked {
+    place.name("task", &task.name)?;
+    let require = |holds: bool, path: &[&str], problem: &str| match holds {
+        true => Ok(()),
+        false => Err(place.error(path, problem)),
+    };
+    let reserved = "a task cannot be named \"alloc\": that is the group's shared directory";
+    require(task.name != SHARED_DIR, &[], reserved)?;
+    crate::driver::check_name(&task.driver).map_err(|it| place.error(&["driver"], it))?;
+    require(task.config.is_object(), &["config"], "`config` must be a block")?;
+    for (key, value) in &task.env {
+        let is_name = !key.is_empty() && !key.contains(['=', '\0']);
+        require(is_name, &["env", key], "a variable's name must not be empty, or have `=` or NUL")?;
+        require(!value.contains('\0'), &["env", key], "a variable's value must not have a NUL")?;
+    }
+    let is_user = |user: &String| !user.is_empty() && !user.contains(char::is_control);
+    require(task.user.iter().all(is_user), &["user"], "`user` must be a name or a number")?;
+    require(task.resources.cpu_mhz > 0, &["resources", "cpu"], "`cpu` must be at least 1")?;
+    match task.logs {
+        Logs::Rotating { max_files, max_file_bytes } => {
+            require(max_files > 0 && max_file_bytes > 0, &["logs"], "`logs` keeps nothing")?;
+        }
+        // These paths would be opened with the host's authority.
+        Logs::Pipes { .. } => return Err(place.error(&["logs"], "a job cannot name its log files")),
+        Logs::Disabled => {}
+    }
+    let restart = &task.restart;
+    require(!restart.interval.is_zero(), &["restart", "interval"], "`interval` must not be 0")?;
+    place.durations(&["restart"], &[restart.interval, restart.delay])?;
+    place.durations(&["kill_timeout"], &[task.kill_timeout])?;
+    place.durations(&["shutdown_delay"], &[task.shutdown_delay])?;
+    place.constraints(&task.constraints)?;
+    place.templates(task)
+}
+
+fn repeated<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a str> {
+    let mut seen = BTreeSet::new();
+    names.find(|name| !seen.insert(*name)).map(String::as_str)
+}
+
+#[derive(Clone, Copy, Default)]
+struct Place<'a> {
+    group: Option<&'a str>,
+    task: Option<&'a str>,
+}
+
+impl Place<'_> {
+    fn error(self, path: &[&str], problem: impl Into<String>) -> JobError {
+        JobError {
+            group: self.group.map(str::to_owned),
+            task: self.task.map(str::to_owned),
+            path: path.iter().copied().map(Step::from).collect(),
+            problem: shorten(problem.into(), 1000),
+            hint: None,
+        }
+    }
+
+    /// An error in one of several blocks of a kind.
+    fn error_in(self, block: &str, index: usize, path: &[&str], problem: String) -> JobError {
+        let mut error = self.error(path, problem);
+        error.path.splice(..0, [block.into(), Step::Index(index)]);
+        error
+    }
+
+    fn duplicate(self, kind: &str, name: &str) -> JobError {
+        self.error(&[], format!("duplicate {kind} {name:?}"))
+            .hint(format!("give each {kind} a name of its own"))
+    }
+
+    fn unknown_driver(self, driver: &str, drivers: &BTreeMap<String, Schema>) -> JobError {
+        let known: Vec<&str> = drivers.keys().map(String::as_str).collect();
+        let hint = match closest(driver, known.iter().copied()) {
+            Some(near) => format!("did you mean {near:?}?"),
+            None if known.is_empty() => "no driver is loaded".to_owned(),
+            None => format!("the drivers here are {}", known.join(", ")),
+        };
+        self.error(&["driver"], format!("unknown driver {driver:?}")).hint(hint)
+    }
+
+    /// Names become parts of paths and URLs.
+    fn name(self, kind: &str, name: &str) -> Checked {
+        let problem = if name.is_empty() || name.len() > MAX_NAME_BYTES {
+            format!("must have 1 to {MAX_NAME_BYTES} bytes")
+        } else if name == "." || name == ".." || name.contains(['/', '\\']) {
+            "must not be \".\" or \"..\", or have a slash".to_owned()
+        } else if escape(name) != name {
+            "must not have control characters".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(self.error(&[], format!("a {kind}'s name {problem}")))
+    }
+
+    fn blocks(self, kind: &str, count: usize, least: usize) -> Checked {
+        if count < least {
+            let error = self.error(&[], format!("at least one `{kind}` is required"));
+            return Err(error.hint(format!("add a block: {kind} \"name\" {{ ... }}")));
+        }
+        if count > MAX_BLOCKS {
+            return Err(self.error(&[], format!("more than {MAX_BLOCKS} `{kind}` blocks")));
+        }
+        Ok(())
+    }
+
+    fn durations(self, path: &[&str], durations: &[Duration]) -> Checked {
+        if durations.iter().any(|duration| *duration > MAX_DURATION) {
+            return Err(self.error(path, "a duration must be at most 100 years"));
+        }
+        Ok(())
+    }
+
+    fn constraints(self, constraints: &[Constraint]) -> Checked {
+        self.blocks("constraint", constraints.len(), 0)?;
+        constraints.iter().enumerate().try_for_each(|(index, constraint)| {
+            let checked = crate::constraint::check(constraint);
+            checked.map_err(|problem| self.error_in("constraint", index, &["value"], problem))
+        })
+    }
+
+    /// The zone and each line are tried alone, so that the error falls on the right one.
+    fn periodic(self, periodic: &super::Periodic) -> Checked {
+        let parse = |crons: &[String], path: &[&str]| {
+            let schedule = crate::periodic::Schedule::parse(crons, &periodic.time_zone);
+            schedule.map(drop).map_err(|error| self.error(path, error.to_string()))
+        };
+        if !(1..=100).contains(&periodic.crons.len()) {
+            let error = self.error(&["periodic"], "`periodic` needs 1 to 100 cron lines");
+            return Err(error.hint("for example: crons = [\"*/15 * * * *\"]"));
+        }
+        parse(&["* * * * *".to_owned()], &["periodic", "time_zone"])?;
+        for (index, cron) in periodic.crons.iter().enumerate() {
+            parse(std::slice::from_ref(cron), &["periodic", "crons"]).map_err(|mut error| {
+                error.path.push(Step::Index(index));
+                error
+            })?;
+        }
+        Ok(())
+    }
+
+    fn ports(self, ports: &[PortRequest]) -> Checked {
+        self.blocks("port", ports.len(), 0)?;
+        for (index, port) in ports.iter().enumerate() {
+            let (label, earlier) = (&port.label, &ports[..index]);
+            let refuse = |path: &[&str], problem| Err(self.error_in("port", index, path, problem));
+            let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-.".contains(it);
+            if label.is_empty() || label.len() > MAX_NAME_BYTES || !label.chars().all(is_plain) {
+                return refuse(
+                    &[],
+                    "a port's label takes letters, digits, `_`, `-` and `.`".into(),
+                );
+            }
+            // `-` becomes `_` in the name of the port's variables.
+            if earlier.iter().any(|it| it.label.replace('-', "_") == label.replace('-', "_")) {
+                return refuse(&[], format!("duplicate port label {label:?}"));
+            }
+            if port.fixed == Some(0) || port.to == Some(0) {
+                return refuse(&[], "a port must be from 1 to 65535".into());
+            }
+            if let Some(other) =
+                earlier.iter().find(|it| it.fixed.is_some() && it.fixed == port.fixed)
+            {
+                return refuse(&["static"], format!("port {:?} has the same number", other.label));
+            }
+        }
+        Ok(())
+    }
+
+    fn templates(self, task: &Task) -> Checked {
+        self.blocks("template", task.templates.len(), 0)?;
+        let mut seen = BTreeSet::new();
+        for (index, template) in task.templates.iter().enumerate() {
+            let error = |key: &str, problem| self.error_in("template", index, &[key], problem);
+            let destination = &template.destination;
+            if crate::resolve::is_outside(destination) {
+                let problem = format!("{destination:?} is not a file within the task's directory");
+                let hint = "give a relative path, such as \"local/app.conf\"";
+                return Err(error("destination", problem).hint(hint));
+            }
+            if !seen.insert(destination) {
+                return Err(error("destination", format!("two templates write {destination:?}")));
+            }
+            if template.mode > 0o777 {
+                return Err(error("perms", "`perms` must be at most 777".into()));
+            }
+        }
+        Ok(())
+    }
+}

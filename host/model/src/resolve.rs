@@ -1,0 +1,212 @@
+//! From a job's task and the place where it runs to what one attempt is to run.
+
+mod env_file;
+mod environment;
+mod reference;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+
+use self::environment::{Directories, Environment};
+use self::reference::{Budget, expand};
+use crate::TaskSpec;
+use crate::job::{Group, Job, Task, Template, TemplatePart, TemplateUse};
+use crate::task::{Port, TaskFile};
+use crate::text::escape;
+
+/// The node as constraints and `${attr.*}`, `${meta.*}` and `${node.*}` see it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub id: String,
+    pub name: String,
+    /// Keyed without the `attr.` prefix, such as `kernel.name`.
+    pub attributes: BTreeMap<String, String>,
+    pub meta: BTreeMap<String, String>,
+}
+
+impl Node {
+    /// Where a cluster would place the node, the values are those of an unconfigured Nomad.
+    fn get(&self, reference: &str) -> Option<&str> {
+        match reference.split_once('.')? {
+            ("attr", key) => self.attributes.get(key).map(String::as_str),
+            ("meta", key) => self.meta.get(key).map(String::as_str),
+            ("node", "unique.id") => Some(&self.id),
+            ("node", "unique.name") => Some(&self.name),
+            ("node", "datacenter") => Some(DATACENTER),
+            ("node", "region") => Some(REGION),
+            ("node", "pool") => Some("default"),
+            ("node", "class") => Some(""),
+            _ => None,
+        }
+    }
+}
+
+const DATACENTER: &str = "dc1";
+const REGION: &str = "global";
+
+/// Whose files a task sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filesystem {
+    Host,
+    /// The driver has the `image-fs` feature: the task's directories are `/alloc`, `/local` and
+    /// `/secrets`, and it inherits none of the node's environment.
+    Image,
+}
+
+/// Where an allocation runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Site<'a> {
+    pub alloc: &'a str,
+    pub index: u32,
+    pub alloc_dir: &'a Path,
+    /// A periodic launch's own id. Its attempts are still filed under the periodic job.
+    pub launch: Option<&'a str>,
+    pub ports: &'a [Port],
+    pub node: &'a Node,
+    /// The host's values for [`crate::task::INHERITED_ENV`].
+    pub inherited: &'a BTreeMap<String, String>,
+    pub filesystem: Filesystem,
+}
+
+/// Why a task cannot run at a site. Trying again would not help.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ResolveError {
+    #[error("`config` refers to ${{{}}}, which is not set for this task", escape(.0))]
+    Undefined(String),
+    #[error("the template destination {0:?} is not a file within the task's directory")]
+    Destination(String),
+    #[error("line {line} of the template {destination:?} {problem}")]
+    EnvFile { destination: String, line: usize, problem: &'static str },
+    #[error(
+        "{0:?} cannot be put in an environment: it has a NUL, or a name that is empty or has `=`"
+    )]
+    Variable(String),
+    #[error("the task's environment, config and templates expand to more than 16 MiB")]
+    TooLarge,
+}
+
+pub fn task_spec(
+    job: &Job,
+    group: &Group,
+    task: &Task,
+    site: &Site<'_>,
+) -> Result<TaskSpec, ResolveError> {
+    let budget = &mut Budget::default();
+    let task_dir = site.alloc_dir.join(&task.name);
+    let on_host = Directories::new(site.alloc_dir, &task_dir);
+    let mut environment = Environment::build(job, group, task, site, &on_host, budget)?;
+
+    let mut files = Vec::new();
+    let mut from_files = Vec::new();
+    for template in &task.templates {
+        // The host writes the file, so here the directories are the host's under any driver.
+        let lookup = |name: &str| on_host.get(name).or_else(|| environment.get(name));
+        let destination = expand(&template.destination, lookup, budget)?;
+        let path = within(&task_dir, &destination)
+            .ok_or_else(|| ResolveError::Destination(template.destination.clone()))?;
+        let contents = render(template, &environment, budget)?;
+        if template.usage == TemplateUse::Environment {
+            from_files.extend(env_file::parse(&contents, &template.destination)?);
+        }
+        files.push(TaskFile { path, contents, mode: template.mode });
+    }
+    environment.extend(from_files);
+
+    let config = interpolate(&task.config, &environment, budget)?;
+    Ok(TaskSpec {
+        job: job.name.clone(),
+        group: group.name.clone(),
+        name: task.name.clone(),
+        alloc: site.alloc.to_owned(),
+        index: site.index,
+        driver: task.driver.clone(),
+        config,
+        env: environment.finish()?,
+        user: task.user.clone(),
+        alloc_dir: site.alloc_dir.to_owned(),
+        files,
+        resources: task.resources,
+        ports: site.ports.to_vec(),
+        mounts: Vec::new(),
+        logs: task.logs.clone(),
+        kill_signal: task.kill_signal,
+        kill_timeout: task.kill_timeout,
+        enclosure: None,
+    })
+}
+
+/// One side of a constraint. As in Nomad it is a literal or one whole reference; `None` if the
+/// node has no such value.
+pub fn operand(text: &str, node: &Node) -> Option<String> {
+    match text.strip_prefix("${") {
+        Some(rest) => node.get(rest.strip_suffix('}')?).map(str::to_owned),
+        None => Some(text.to_owned()),
+    }
+}
+
+/// Whether `destination` can be seen to leave the task's directory before the task is placed.
+pub(crate) fn is_outside(destination: &str) -> bool {
+    let (alloc_dir, task_dir) = (Path::new("/\0"), Path::new("/\0/\0"));
+    let directories = Directories::new(alloc_dir, task_dir);
+    let expanded = expand(destination, |name| directories.get(name), &mut Budget::default());
+    !expanded.is_ok_and(|destination| within(task_dir, &destination).is_some())
+}
+
+/// `destination` relative to `task_dir`, if it names a file beneath it.
+fn within(task_dir: &Path, destination: &str) -> Option<PathBuf> {
+    let path = Path::new(destination);
+    let mut clean = PathBuf::new();
+    for component in path.strip_prefix(task_dir).unwrap_or(path).components() {
+        match component {
+            Component::Normal(name) => clean.push(name),
+            Component::CurDir => {}
+            Component::ParentDir if clean.pop() => {}
+            _ => return None,
+        }
+    }
+    let text = clean.to_str()?;
+    let is_directory =
+        destination.ends_with('/') || ["", "local", "secrets", "tmp"].contains(&text);
+    (!is_directory && !text.contains('\0')).then_some(clean)
+}
+
+fn render(
+    template: &Template,
+    environment: &Environment<'_>,
+    budget: &mut Budget,
+) -> Result<String, ResolveError> {
+    let mut contents = String::new();
+    for part in &template.parts {
+        let text = match part {
+            TemplatePart::Text(text) => text,
+            TemplatePart::Env(name) => environment.get(name).unwrap_or_default(),
+        };
+        budget.append(&mut contents, text)?;
+    }
+    Ok(contents)
+}
+
+fn interpolate(
+    config: &Value,
+    environment: &Environment<'_>,
+    budget: &mut Budget,
+) -> Result<Value, ResolveError> {
+    let text = |text: &str, budget: &mut Budget| {
+        reference::expand_config(text, |name| environment.get(name), budget)
+    };
+    match config {
+        Value::String(value) => text(value, budget).map(Value::String),
+        Value::Array(items) => {
+            items.iter().map(|it| interpolate(it, environment, budget)).collect()
+        }
+        Value::Object(entries) => entries
+            .iter()
+            .map(|(key, value)| Ok((text(key, budget)?, interpolate(value, environment, budget)?)))
+            .collect(),
+        scalar => Ok(scalar.clone()),
+    }
+}

@@ -1,0 +1,156 @@
+//! A task's environment, in Nomad's layers: its own variables, `meta`, the host's, then `env`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::reference::{Budget, expand, names};
+use super::{DATACENTER, Filesystem, Node, REGION, ResolveError, Site};
+use crate::job::{Group, Job, Task};
+use crate::task::{Port, SHARED_DIR};
+
+/// The variables that name a task's directories.
+pub(super) struct Directories([(&'static str, String); 3]);
+
+impl Directories {
+    pub fn new(alloc_dir: &Path, task_dir: &Path) -> Self {
+        let text = |parent: &Path, name: &str| parent.join(name).to_string_lossy().into_owned();
+        Self([
+            ("NOMAD_ALLOC_DIR", text(alloc_dir, SHARED_DIR)),
+            ("NOMAD_TASK_DIR", text(task_dir, "local")),
+            ("NOMAD_SECRETS_DIR", text(task_dir, "secrets")),
+        ])
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| *known == name).map(|(_, path)| path.as_str())
+    }
+}
+
+pub(super) struct Environment<'a> {
+    node: &'a Node,
+    variables: BTreeMap<String, String>,
+}
+
+impl<'a> Environment<'a> {
+    pub fn build(
+        job: &Job,
+        group: &Group,
+        task: &Task,
+        site: &Site<'a>,
+        on_host: &Directories,
+        budget: &mut Budget,
+    ) -> Result<Self, ResolveError> {
+        let mut environment = Self { node: site.node, variables: BTreeMap::new() };
+        match site.filesystem {
+            Filesystem::Host => {
+                environment.extend(site.inherited.clone());
+                environment.extend(on_host.0.clone());
+            }
+            Filesystem::Image => environment.extend(Directories::new("/".as_ref(), "/".as_ref()).0),
+        }
+        environment.add_identity(job, group, task, site);
+        site.ports.iter().for_each(|port| environment.add_port(port));
+
+        let meta: BTreeMap<_, _> = job.meta.iter().chain(&group.meta).chain(&task.meta).collect();
+        for (key, value) in meta {
+            let value = expand(value, |name| environment.get(name), budget)?;
+            let key = clean(key);
+            environment.extend([(format!("NOMAD_META_{}", key.to_uppercase()), value.clone())]);
+            environment.extend([(format!("NOMAD_META_{key}"), value)]);
+        }
+        for (key, value) in in_order_of_need(&task.env) {
+            let value = expand(value, |name| environment.get(name), budget)?;
+            environment.extend([(key, value)]);
+        }
+        Ok(environment)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let labelled = || self.variables.get(&clean(name)).filter(|_| name.starts_with("NOMAD_"));
+        let variable = || self.variables.get(name).or_else(labelled).map(String::as_str);
+        self.node.get(name).or_else(variable)
+    }
+
+    pub fn extend<K: Into<String>>(&mut self, variables: impl IntoIterator<Item = (K, String)>) {
+        self.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
+    }
+
+    pub fn finish(self) -> Result<BTreeMap<String, String>, ResolveError> {
+        let unfit = |(name, value): &(&String, &String)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
+        match self.variables.iter().find(unfit) {
+            Some((name, _)) => Err(ResolveError::Variable(name.clone())),
+            None => Ok(self.variables),
+        }
+    }
+
+    fn add_identity(&mut self, job: &Job, group: &Group, task: &Task, site: &Site<'_>) {
+        let id = site.launch.unwrap_or(&job.name);
+        self.extend([
+            ("NOMAD_ALLOC_ID", site.alloc.to_owned()),
+            ("NOMAD_SHORT_ALLOC_ID", site.alloc.chars().take(8).collect()),
+            ("NOMAD_ALLOC_NAME", format!("{id}.{}[{}]", group.name, site.index)),
+            ("NOMAD_ALLOC_INDEX", site.index.to_string()),
+            ("NOMAD_JOB_ID", id.to_owned()),
+            ("NOMAD_JOB_NAME", id.to_owned()),
+            ("NOMAD_GROUP_NAME", group.name.clone()),
+            ("NOMAD_TASK_NAME", task.name.clone()),
+            ("NOMAD_NAMESPACE", "default".to_owned()),
+            ("NOMAD_REGION", REGION.to_owned()),
+            ("NOMAD_DC", DATACENTER.to_owned()),
+            ("NOMAD_CPU_LIMIT", task.resources.cpu_mhz.to_string()),
+            ("NOMAD_MEMORY_LIMIT", (task.resources.memory_bytes >> 20).to_string()),
+        ]);
+        self.extend(site.launch.map(|_| ("NOMAD_JOB_PARENT_ID", job.name.clone())));
+    }
+
+    fn add_port(&mut self, port: &Port) {
+        let Port { host_ip: ip, host, .. } = port;
+        let address =
+            if ip.contains(':') { format!("[{ip}]:{host}") } else { format!("{ip}:{host}") };
+        let inside = port.to.unwrap_or(*host).to_string();
+        let label = clean(&port.label);
+        let variables = [
+            ("PORT", inside.clone()),
+            ("ALLOC_PORT", inside),
+            ("HOST_PORT", host.to_string()),
+            ("IP", ip.clone()),
+            ("HOST_IP", ip.clone()),
+            ("ADDR", address.clone()),
+            ("HOST_ADDR", address),
+        ];
+        self.extend(variables.map(|(kind, value)| (format!("NOMAD_{kind}_{label}"), value)));
+    }
+}
+
+/// A label or a `meta` key as part of a variable's name.
+fn clean(label: &str) -> String {
+    label.replace(|it: char| !it.is_ascii_alphanumeric() && it != '_' && it != '.', "_")
+}
+
+/// Each variable after those that it refers to. One that refers to itself, as in
+/// `PATH = "${PATH}:/opt/bin"`, sees the layer beneath.
+fn in_order_of_need(env: &BTreeMap<String, String>) -> Vec<(&str, &str)> {
+    let mut order = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut stack = Vec::new();
+    for (key, value) in env {
+        if seen.insert(key) {
+            stack.push((key, value, names(value)));
+        }
+        while let Some((key, value, needs)) = stack.last_mut() {
+            match needs.next().map(|name| env.get_key_value(name)) {
+                Some(Some((key, value))) if seen.insert(key) => {
+                    stack.push((key, value, names(value)))
+                }
+                Some(_) => {}
+                None => {
+                    order.push((key.as_str(), value.as_str()));
+                    stack.pop();
+                }
+            }
+        }
+    }
+    order
+}

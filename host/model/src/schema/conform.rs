@@ -1,0 +1,188 @@
+//! Checks a value against the tree, converting it as HCL would.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use serde_json::{Map, Value};
+
+use super::rules::Broken;
+use super::{Field, Mismatch, Node, Shape, Step};
+use super::{kind_of, spell, to_bool, to_number, to_text, weight};
+use crate::text::{closest, shorten};
+
+/// Defaults within defaults multiply, so what they may add is bounded, in about bytes.
+const MAX_DEFAULTS: usize = 4 << 20;
+
+/// Whether `${...}` in a string is still to be replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum References {
+    Pending,
+    Resolved,
+}
+
+pub(super) struct Conformer {
+    references: References,
+    path: Vec<Step>,
+    budget: usize,
+}
+
+impl Conformer {
+    pub fn new(references: References) -> Self {
+        Self { references, path: Vec::new(), budget: MAX_DEFAULTS }
+    }
+
+    pub fn block(&mut self, root: &Node, value: &Value) -> Result<Value, Mismatch> {
+        match value {
+            Value::Null => self.value(root, &Value::Object(Map::new())),
+            value => self.value(root, value),
+        }
+    }
+
+    pub fn value(&mut self, node: &Node, value: &Value) -> Result<Value, Mismatch> {
+        if value.is_null() && node.nullable || self.is_pending(node, value) {
+            return Ok(value.clone());
+        }
+        let scalar = |converted: Option<Value>, wanted: &str| {
+            converted.ok_or_else(|| self.wrong_type(wanted, value))
+        };
+        let converted = match &node.shape {
+            Shape::Any => value.clone(),
+            Shape::Bool => scalar(to_bool(value).map(Value::Bool), "true or false")?,
+            Shape::Integer => scalar(to_number(value).filter(|it| !it.is_f64()), "a whole number")?,
+            Shape::Number => scalar(to_number(value), "a number")?,
+            Shape::String => scalar(to_text(value).map(Value::String), "a string")?,
+            Shape::List(item) => self.list(item, value)?,
+            Shape::Map(values) => self.object(&[], Some(values), value)?,
+            Shape::Object(object) => {
+                self.object(&object.fields, object.others.as_deref(), value)?
+            }
+        };
+        node.rules
+            .check(&converted)
+            .map_err(|Broken(problem, hint)| self.broken(&problem, hint))?;
+        Ok(converted)
+    }
+
+    fn is_pending(&self, node: &Node, value: &Value) -> bool {
+        self.references == References::Pending
+            && !matches!(node.shape, Shape::List(_) | Shape::Map(_) | Shape::Object(_))
+            && value.as_str().is_some_and(|text| text.contains("${"))
+    }
+
+    fn list(&mut self, item: &Node, value: &Value) -> Result<Value, Mismatch> {
+        let value = from_json_text(value);
+        let of_blocks = matches!(item.shape, Shape::Object(_) | Shape::Map(_) | Shape::Any);
+        let items = match &*value {
+            Value::Array(items) => items.as_slice(),
+            block @ Value::Object(_) if of_blocks => std::slice::from_ref(block),
+            other => {
+                let hint = Some("write a list in brackets: [\"a\", \"b\"]".to_owned());
+                return Err(Mismatch { hint, ..self.wrong_type("a list", other) });
+            }
+        };
+        let each = |(index, value)| self.within(Step::Index(index), |it| it.value(item, value));
+        items.iter().enumerate().map(each).collect()
+    }
+
+    fn object(
+        &mut self,
+        fields: &[Field],
+        others: Option<&Node>,
+        value: &Value,
+    ) -> Result<Value, Mismatch> {
+        let value = from_json_text(value);
+        let given = match &*value {
+            Value::Object(given) => Cow::Borrowed(given),
+            Value::Array(blocks) if blocks.iter().all(Value::is_object) => {
+                if blocks.len() > 1 && !fields.is_empty() {
+                    return Err(self.broken("may be given only once", None));
+                }
+                Cow::Owned(blocks.iter().filter_map(Value::as_object).flatten().map(own).collect())
+            }
+            other => return Err(self.wrong_type("a block or map", other)),
+        };
+        // Unknown keys come first: a misspelt key explains a missing one.
+        let known: HashSet<&str> = fields.iter().map(|field| field.name.as_str()).collect();
+        let mut rest = Map::new();
+        for (key, value) in given.iter() {
+            if !value.is_null() && !known.contains(key.as_str()) {
+                let value = self.within(key.as_str().into(), |it| match others {
+                    Some(node) => it.value(node, value),
+                    None => Err(it.unknown_key(key, fields)),
+                })?;
+                rest.insert(key.clone(), value);
+            }
+        }
+        let mut conformed = Map::new();
+        for field in fields {
+            let given = given.get(&field.name).filter(|value| !value.is_null());
+            let value = self.within(field.name.as_str().into(), |it| it.field(field, given))?;
+            conformed.extend(value.map(|value| (field.name.clone(), value)));
+        }
+        conformed.extend(rest);
+        Ok(Value::Object(conformed))
+    }
+
+    fn field(&mut self, field: &Field, given: Option<&Value>) -> Result<Option<Value>, Mismatch> {
+        let filled = match (given, &field.node.default) {
+            (Some(value), _) => return self.value(&field.node, value).map(Some),
+            (None, Some(default)) => default,
+            (None, None) if field.required => {
+                let about = field.node.description.as_deref().and_then(|it| it.lines().next());
+                return Err(self.broken("is required", about.map(|it| shorten(it.into(), 200))));
+            }
+            (None, None) if field.expected => &Value::Null,
+            (None, None) => return Ok(None),
+        };
+        let left = self.budget.checked_sub(field.name.len() + weight(filled));
+        self.budget = left.ok_or_else(|| self.broken("makes the defaults exceed 4 MiB", None))?;
+        Ok(Some(filled.clone()))
+    }
+
+    fn within<T>(&mut self, step: Step, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.path.push(step);
+        let result = work(self);
+        self.path.pop();
+        result
+    }
+
+    fn unknown_key(&self, key: &str, fields: &[Field]) -> Mismatch {
+        let names: Vec<&str> = fields.iter().map(|field| field.name.as_str()).collect();
+        let hint = match closest(key, names.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if names.is_empty() => "no keys are taken here".to_owned(),
+            None => format!("the keys here are {}", shorten(names.join(", "), 400)),
+        };
+        let problem = format!("unknown key `{}`", spell(&self.path));
+        Mismatch { path: self.path.clone(), problem, hint: Some(hint) }
+    }
+
+    fn wrong_type(&self, wanted: &str, found: &Value) -> Mismatch {
+        match found {
+            Value::Number(_) if wanted.ends_with("number") => {
+                self.broken(&format!("must be {wanted}"), None)
+            }
+            _ => self.broken(&format!("must be {wanted}, not {}", kind_of(found)), None),
+        }
+    }
+
+    fn broken(&self, problem: &str, hint: Option<String>) -> Mismatch {
+        let problem = match self.path[..] {
+            [] => format!("the value {problem}"),
+            _ => format!("`{}` {problem}", spell(&self.path)),
+        };
+        Mismatch { path: self.path.clone(), problem, hint }
+    }
+}
+
+fn own((key, value): (&String, &Value)) -> (String, Value) {
+    (key.clone(), value.clone())
+}
+
+/// `--set key=value` can give a list or a map only as JSON text.
+fn from_json_text(value: &Value) -> Cow<'_, Value> {
+    match value.as_str().map(serde_json::from_str) {
+        Some(Ok(parsed @ (Value::Array(_) | Value::Object(_)))) => Cow::Owned(parsed),
+        _ => Cow::Borrowed(value),
+    }
+}
