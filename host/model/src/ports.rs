@@ -6,8 +6,8 @@ use crate::job::PortRequest;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// One of ours, which has a task that may still run. The text names it.
-    Allocation(String),
+    /// One of ours, which has a task that may still run.
+    Allocation,
     /// Something else on the node.
     Stranger,
 }

@@ -2,17 +2,24 @@
 //!
 //! Internal to Outrigger: only the `outrigger` package is public API.
 
+mod allocations;
 mod attempts;
 mod drivers;
 mod error;
+mod evaluations;
 mod events;
+mod jobs;
 mod open;
+mod tasks;
 mod transaction;
+mod trash;
 mod worker;
 
 pub use drivers::{DriverOrigin, DriverRecord};
 pub use error::StoreError;
+pub use evaluations::EvaluationRecord;
 pub use events::EventFilter;
 pub use open::{Durability, VERSION};
 pub use transaction::{Changes, Db, Tx};
+pub use trash::Trash;
 pub use worker::Store;

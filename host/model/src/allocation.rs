@@ -1,0 +1,253 @@
+//! One instance of a group: its tasks, its ports and its shared directory. A restart keeps it;
+//! a reschedule or an update replaces it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Group, JobKind, RestartPolicy, Task};
+use crate::{Signal, reschedule, restart};
+
+/// A place that a job wants filled. It has at most one allocation that has not ended.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    pub job: String,
+    /// Each launch of a periodic job has slots of its own.
+    pub launch: Option<Timestamp>,
+    pub group: String,
+    pub index: u32,
+}
+
+impl Slot {
+    pub fn job_scope(&self) -> Scope {
+        Scope { job: self.job.clone(), launch: self.launch, group: None }
+    }
+
+    pub fn group_scope(&self) -> Scope {
+        Scope { group: Some(self.group.clone()), ..self.job_scope() }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}[{}]", self.job, self.group, self.index)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: String,
+    pub slot: Slot,
+    pub kind: JobKind,
+    /// A digest of what it runs: see [`crate::plan::Submission::definitions`].
+    pub definition: String,
+    pub stage: Stage,
+    /// The evaluation that still has something to do here.
+    pub evaluation: Option<String>,
+    pub rollout: Option<Rollout>,
+    /// What keeps it from being placed, or from being replaced by an update.
+    pub hold: Option<Hold>,
+    /// All that is left of it is leaked tasks.
+    pub leaked: bool,
+    pub reschedules: reschedule::Tracker,
+    pub ports: BTreeMap<String, u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// It has no ports and no attempts yet.
+    Waiting {
+        not_before: Option<Timestamp>,
+    },
+    Placed,
+    /// Its tasks have been told to stop. It keeps its ports until each is seen to have ended.
+    Ending(End),
+    Ended(End),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Complete,
+    Failed(String),
+    Stopped(String),
+}
+
+/// Its part in an update. At most one allocation of a group is leaving or arriving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rollout {
+    /// Out of date, and waiting for its turn.
+    Queued,
+    Leaving,
+    /// A replacement whose tasks have not all started.
+    Arriving,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub cause: Cause,
+    pub reason: String,
+}
+
+/// What has to change before a hold is worth trying again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// A driver has yet to give its first report. This passes by itself.
+    DriverLoading,
+    /// The node's attributes or drivers.
+    Node,
+    /// Another allocation has this port.
+    Port(u16),
+    /// Something else has a port, and will not tell us when it lets go.
+    Stranger,
+    RangeFull,
+    /// A `distinct_hosts` or `distinct_property`.
+    Limit(Scope),
+}
+
+/// The allocations that a limit counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scope {
+    pub job: String,
+    pub launch: Option<Timestamp>,
+    /// `None` counts those of every group.
+    pub group: Option<String>,
+}
+
+/// A task of an allocation, handed from each attempt to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub next: Next,
+    pub restarts: restart::Counter,
+    pub policy: TaskPolicy,
+}
+
+/// What follows when a task's latest attempt has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Next {
+    Policy,
+    /// A user asked for it: at once, and not counted.
+    Restart,
+}
+
+/// The parts of a task that an update changes without replacing it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskPolicy {
+    pub restart: RestartPolicy,
+    pub kill_signal: Option<Signal>,
+    pub kill_timeout: Duration,
+    pub shutdown_delay: Duration,
+    pub group_shutdown_delay: Duration,
+}
+
+impl TaskPolicy {
+    pub fn of(group: &Group, task: &Task) -> Self {
+        Self {
+            restart: task.restart,
+            kill_signal: task.kill_signal,
+            kill_timeout: task.kill_timeout,
+            shutdown_delay: task.shutdown_delay,
+            group_shutdown_delay: group.shutdown_delay,
+        }
+    }
+}
+
+/// An allocation in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AllocationState {
+    Waiting,
+    Blocked,
+    Running,
+    Stopping,
+    Leaked,
+    Complete,
+    Failed,
+    Stopped,
+}
+
+impl fmt::Display for AllocationState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Allocation {
+    pub fn waiting(id: String, slot: Slot, kind: JobKind, definition: String) -> Self {
+        Self {
+            id,
+            slot,
+            kind,
+            definition,
+            stage: Stage::Waiting { not_before: None },
+            evaluation: None,
+            rollout: None,
+            hold: None,
+            leaked: false,
+            reschedules: reschedule::Tracker::default(),
+            ports: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.stage, Stage::Waiting { .. })
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Ended(_))
+    }
+
+    /// When it is to be placed, if only the clock keeps it waiting.
+    pub fn not_before(&self) -> Option<Timestamp> {
+        match self.stage {
+            Stage::Waiting { not_before } => not_before,
+            _ => None,
+        }
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.cause != Cause::DriverLoading)
+    }
+
+    pub fn state(&self) -> AllocationState {
+        match &self.stage {
+            Stage::Waiting { .. } if self.is_blocked() => AllocationState::Blocked,
+            Stage::Waiting { .. } => AllocationState::Waiting,
+            Stage::Ended(End::Complete) => AllocationState::Complete,
+            Stage::Ended(End::Failed(_)) => AllocationState::Failed,
+            Stage::Ended(End::Stopped(_)) => AllocationState::Stopped,
+            _ if self.leaked => AllocationState::Leaked,
+            Stage::Placed => AllocationState::Running,
+            Stage::Ending(_) => AllocationState::Stopping,
+        }
+    }
+
+    /// Why it is not simply running or complete.
+    pub fn reason(&self) -> Option<String> {
+        if let Some(hold) = &self.hold {
+            return Some(hold.reason.clone());
+        }
+        match (&self.stage, self.rollout) {
+            _ if self.leaked => Some("a leaked task may still run, and keeps its place".into()),
+            (Stage::Waiting { not_before }, _) => {
+                not_before.map(|time| format!("the last one failed; it is replaced at {time:.0}"))
+            }
+            (Stage::Ending(end) | Stage::Ended(end), _) => match end {
+                End::Complete => None,
+                End::Failed(reason) | End::Stopped(reason) => Some(reason.clone()),
+            },
+            (Stage::Placed, Some(Rollout::Arriving)) => {
+                Some("the update goes on once its tasks have started".into())
+            }
+            (Stage::Placed, Some(_)) => Some("it waits for its turn in the update".into()),
+            (Stage::Placed, None) => None,
+        }
+    }
+}

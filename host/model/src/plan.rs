@@ -1,0 +1,199 @@
+//! What a job wants of its slots, and what is to be done where they differ from that.
+
+mod fit;
+mod supervise;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use fit::{DriverView, Limit, NodeView, limits};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+pub use supervise::{Remaining, Sequel};
+pub use verdict::{JobOutcome, JobState, last_word};
+
+use crate::allocation::{Allocation, End, Slot, Stage};
+use crate::job::{Group, Job, JobKind, Task};
+use crate::reschedule::Tracker;
+
+/// The least wait before a failed system allocation is replaced, whatever its policy says.
+const SYSTEM_RETRY: Duration = Duration::from_secs(1);
+
+/// A job as the agent holds it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Submission {
+    pub job: Job,
+    /// For each group, a digest of what it runs. Taken once, at registration, so that a later
+    /// release that digests differently sees no change in jobs that nobody changed.
+    pub definitions: BTreeMap<String, String>,
+    /// Counts from zero, and grows with each change.
+    pub version: u64,
+    /// The version that last started it afresh. Work done before that is to be done again.
+    pub epoch: u64,
+    pub desired: Desired,
+    pub submitted_at: Timestamp,
+    pub last_launch: Option<Timestamp>,
+    pub next_launch: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Desired {
+    Run,
+    Stop,
+    /// Stop, and be forgotten once every task has ended.
+    Purge,
+}
+
+/// What follows an allocation that has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Succession {
+    /// The slot is done with, or no longer wanted.
+    None,
+    /// It was stopped to make way.
+    Replace,
+    Reschedule {
+        delay: Duration,
+        tracker: Tracker,
+    },
+    /// It failed, and its reschedule policy allows no more.
+    GiveUp,
+}
+
+impl Submission {
+    /// What registering `job` makes of `current`. `None` if that leaves it as it is.
+    pub fn register(current: Option<&Self>, job: Job, now: Timestamp) -> Option<Self> {
+        let live = current.filter(|current| current.desired == Desired::Run);
+        if live.is_some_and(|live| live.job == job) {
+            return None;
+        }
+        let version = current.map_or(0, |current| current.version + 1);
+        let last_launch = current.and_then(|current| current.last_launch);
+        let next_launch = match live {
+            Some(live) if live.job.periodic == job.periodic => live.next_launch,
+            // Counted from the last launch if the clock was set back, so that none is repeated.
+            _ => job.periodic.as_ref().and_then(|periodic| {
+                periodic.schedule().ok()?.next_after(last_launch.map_or(now, |last| last.max(now)))
+            }),
+        };
+        let epoch = live.map_or(version, |live| live.epoch);
+        let definition = |group: &Group| (group.name.clone(), digest(&job, epoch, group));
+        Some(Self {
+            definitions: job.groups.iter().map(definition).collect(),
+            job,
+            version,
+            epoch,
+            desired: Desired::Run,
+            submitted_at: now,
+            last_launch,
+            next_launch,
+        })
+    }
+
+    /// Takes the launch that is due, if one is, and moves on to the next. Of several that are
+    /// due, only the latest is made.
+    pub fn take_launch(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let due = self.next_launch.filter(|due| *due <= now)?;
+        let schedule = self.job.periodic.as_ref().and_then(|periodic| periodic.schedule().ok());
+        let launch = schedule.as_ref().map_or(due, |schedule| schedule.catch_up(due, now));
+        self.last_launch = Some(launch);
+        self.next_launch = schedule.and_then(|schedule| schedule.next_after(launch));
+        Some(launch)
+    }
+
+    pub fn upcoming_launches(&self, count: usize) -> Vec<Timestamp> {
+        let schedule = self.job.periodic.as_ref().and_then(|periodic| periodic.schedule().ok());
+        let next = |launch: &Timestamp| schedule.as_ref()?.next_after(*launch);
+        std::iter::successors(self.next_launch, next).take(count).collect()
+    }
+
+    /// The slots of the job, or of one of its launches, in the order of its file.
+    pub fn slots(&self, launch: Option<Timestamp>) -> impl Iterator<Item = (Slot, &Group)> {
+        self.job.groups.iter().flat_map(move |group| {
+            (0..group.count).map(move |index| {
+                let job = self.job.name.clone();
+                (Slot { job, launch, group: group.name.clone(), index }, group)
+            })
+        })
+    }
+
+    /// The group to run in `slot`, or why nothing is to.
+    pub fn wants(&self, slot: &Slot) -> Result<&Group, &'static str> {
+        let group = self.job.groups.iter().find(|group| group.name == slot.group);
+        match group {
+            _ if self.desired != Desired::Run => Err("the job was stopped"),
+            _ if slot.launch.is_some() != self.job.periodic.is_some() => {
+                Err("the job's `periodic` block was added or removed")
+            }
+            None => Err("its group was removed from the job"),
+            Some(group) if slot.index >= group.count => Err("its group's count was lowered"),
+            Some(group) => Ok(group),
+        }
+    }
+
+    pub fn definition(&self, group: &Group) -> String {
+        self.definitions.get(&group.name).cloned().unwrap_or_default()
+    }
+
+    /// Whether `allocation` runs something other than what `group` now asks for. A launch runs
+    /// to its end as it began.
+    pub fn has_outdated(&self, allocation: &Allocation, group: &Group) -> bool {
+        allocation.slot.launch.is_none() && allocation.definition != self.definition(group)
+    }
+
+    pub fn succession(&self, ended: &Allocation, now: Timestamp) -> Succession {
+        let (Ok(group), Stage::Ended(end)) = (self.wants(&ended.slot), &ended.stage) else {
+            return Succession::None;
+        };
+        let mut tracker = ended.reschedules.clone();
+        let delay = match end {
+            _ if self.has_outdated(ended, group) => return Succession::Replace,
+            End::Complete => return Succession::None,
+            // A launch is not made again when its job is stopped and revived.
+            End::Stopped(_) if ended.slot.launch.is_some() => return Succession::None,
+            End::Stopped(_) => return Succession::Replace,
+            // A system job has no reschedule policy. A new allocation has new counters, so it
+            // waits out an interval, and the restart policy still bounds how often tasks start.
+            End::Failed(_) if self.job.kind == JobKind::System => {
+                let waits = group.tasks.iter().map(|it| it.restart.interval.max(it.restart.delay));
+                Some(waits.fold(SYSTEM_RETRY, Duration::max))
+            }
+            End::Failed(_) => tracker.record(&group.reschedule, now),
+        };
+        delay.map_or(Succession::GiveUp, |delay| Succession::Reschedule { delay, tracker })
+    }
+}
+
+/// A digest of all that a running task of `group` cannot take a change of.
+fn digest(job: &Job, epoch: u64, group: &Group) -> String {
+    let task = |task: &Task| {
+        // No `..`, so that a new field has to be placed on one side or the other.
+        let Task {
+            name,
+            driver,
+            config,
+            env,
+            meta,
+            user,
+            resources,
+            logs,
+            templates,
+            constraints: _,
+            restart: _,
+            kill_signal: _,
+            kill_timeout: _,
+            shutdown_delay: _,
+        } = task;
+        (name.clone(), json!([driver, config, env, meta, user, resources, logs, templates]))
+    };
+    let tasks: serde_json::Map<_, _> = group.tasks.iter().map(task).collect();
+    let Job { kind, meta, .. } = job;
+    let mut parts = json!([epoch, kind, meta, group.meta, group.ports, tasks]);
+    parts.sort_all_objects();
+    let mut digest = format!("{:x}", Sha256::digest(parts.to_string()));
+    digest.truncate(32);
+    digest
+}

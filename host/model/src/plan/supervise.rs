@@ -1,0 +1,131 @@
+//! An allocation's tasks: what follows each attempt, and when the allocation is over.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::allocation::{Allocation, End, Next, Stage, TaskPolicy, TaskRecord};
+use crate::attempt::Stop;
+use crate::job::{Group, JobKind, Task};
+use crate::restart::{Counter, Decision, Ending};
+use crate::{Attempt, State, TaskSpec, after, spoken};
+
+/// How the stop reason begins for a task that ends only because another of its group failed.
+pub(super) const SIBLING_FAILED: &str = "another task of its group failed";
+
+/// What follows a finished attempt of a task that is still wanted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sequel {
+    Complete,
+    Restart {
+        delay: Duration,
+        message: String,
+    },
+    /// The allocation has failed, for `reason`.
+    GiveUp {
+        message: String,
+        reason: String,
+    },
+}
+
+/// What is left of an allocation's tasks, by what was observed of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remaining {
+    Nothing,
+    OnlyLeaked,
+    Live,
+}
+
+impl Allocation {
+    /// The only way from placed to ended, and so the only way to let go of ports.
+    pub fn observe(&mut self, remaining: Remaining) {
+        self.leaked = remaining == Remaining::OnlyLeaked;
+        self.stage = match (&self.stage, remaining) {
+            (Stage::Placed, Remaining::Nothing) => Stage::Ended(End::Complete),
+            (Stage::Ending(end), Remaining::Nothing) => Stage::Ended(end.clone()),
+            _ => return,
+        };
+    }
+}
+
+impl End {
+    /// What the tasks that still run are told.
+    pub fn stop_reason(&self) -> String {
+        match self {
+            Self::Complete => "its work is complete".to_owned(),
+            Self::Failed(reason) => format!("{SIBLING_FAILED}: {reason}"),
+            Self::Stopped(reason) => reason.clone(),
+        }
+    }
+}
+
+impl TaskRecord {
+    pub fn new(group: &Group, task: &Task, now: Timestamp) -> Self {
+        let policy = TaskPolicy::of(group, task);
+        Self { next: Next::Policy, restarts: Counter::new(now), policy }
+    }
+
+    /// Counts `finished`, the task's latest attempt.
+    pub fn sequel(
+        &mut self,
+        finished: &Attempt,
+        kind: JobKind,
+        now: Timestamp,
+        luck: u8,
+    ) -> Sequel {
+        if std::mem::replace(&mut self.next, Next::Policy) == Next::Restart {
+            let message = "restarting, as asked".to_owned();
+            return Sequel::Restart { delay: Duration::ZERO, message };
+        }
+        let policy = self.policy.restart;
+        let (allowed, interval) = (policy.attempts, spoken(policy.interval));
+        let (delay, why) =
+            match self.restarts.record(Ending::of(finished), kind, &policy, now, luck) {
+                Decision::Complete => return Sequel::Complete,
+                Decision::Restart { delay, number } => {
+                    (delay, format!("restart {number} of {allowed} in {interval}"))
+                }
+                Decision::AwaitInterval { delay } => {
+                    (delay, format!("it used up its {allowed} restarts in {interval}"))
+                }
+                Decision::Fail(why) => {
+                    let name = &finished.spec.name;
+                    let reason = format!("task {name:?} {}, and {why}", ending(finished));
+                    return Sequel::GiveUp { message: format!("not restarting: {why}"), reason };
+                }
+            };
+        Sequel::Restart { delay, message: format!("restarting in {}: {why}", spoken(delay)) }
+    }
+
+    /// A graceful stop of `attempt`, with the task's own shutdown delay after `first_delay`.
+    pub fn stop(
+        &self,
+        attempt: &Attempt,
+        reason: &str,
+        now: Timestamp,
+        first_delay: Duration,
+    ) -> Stop {
+        let delay = match attempt.status.state {
+            // It never served anything, so there is nothing to drain.
+            State::Pending => Duration::ZERO,
+            _ => first_delay.saturating_add(self.policy.shutdown_delay),
+        };
+        let stop = Stop::graceful(&attempt.spec, reason, now, delay);
+        let force_at = after(stop.signal_at, self.policy.kill_timeout);
+        Stop { signal: self.policy.kill_signal, force_at, ..stop }
+    }
+
+    /// What the attempt after `attempt` is to run.
+    pub fn next_spec(&self, attempt: &Attempt) -> TaskSpec {
+        let (kill_signal, kill_timeout) = (self.policy.kill_signal, self.policy.kill_timeout);
+        TaskSpec { kill_signal, kill_timeout, ..TaskSpec::clone(&attempt.spec) }
+    }
+}
+
+fn ending(attempt: &Attempt) -> String {
+    match (attempt.exit(), &attempt.status.start_error) {
+        (_, Some(error)) => format!("did not start ({error})"),
+        (Some(exit), None) => format!("ended with {exit}"),
+        (None, None) => "never started".to_owned(),
+    }
+}

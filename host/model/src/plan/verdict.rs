@@ -1,0 +1,114 @@
+//! How a job stands, and how it ended.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::supervise::SIBLING_FAILED;
+use super::{Desired, Submission};
+use crate::allocation::{Allocation, AllocationState};
+use crate::{Attempt, Exit};
+
+/// A job in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    /// Nothing runs, and something will after a delay.
+    Pending,
+    /// Nothing runs, and an evaluation says why.
+    Blocked,
+    Running,
+    /// A periodic job between launches.
+    Scheduled,
+    Stopping,
+    /// All that is left of it is leaked tasks.
+    Leaked,
+    Stopped,
+    Complete,
+    Failed,
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl Submission {
+    /// `allocations` are the newest of each of the job's slots.
+    pub fn state(&self, allocations: &[Allocation]) -> JobState {
+        use AllocationState as Is;
+        let any = |state| allocations.iter().any(|it| it.state() == state);
+        let launch = allocations.iter().filter_map(|it| it.slot.launch).max();
+        let counts = |it: &Allocation| {
+            it.slot.launch.is_none_or(|time| Some(time) == launch) && self.wants(&it.slot).is_ok()
+        };
+        let failed = || allocations.iter().any(|it| it.state() == Is::Failed && counts(it));
+        match self.desired {
+            Desired::Run if any(Is::Running) || any(Is::Stopping) => JobState::Running,
+            _ if any(Is::Stopping) => JobState::Stopping,
+            _ if any(Is::Leaked) => JobState::Leaked,
+            Desired::Stop | Desired::Purge => JobState::Stopped,
+            _ if any(Is::Blocked) => JobState::Blocked,
+            _ if any(Is::Waiting) => JobState::Pending,
+            _ if self.next_launch.is_some() => JobState::Scheduled,
+            _ if failed() => JobState::Failed,
+            _ => JobState::Complete,
+        }
+    }
+}
+
+/// What `run` and `job wait` report.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobOutcome {
+    /// Every task's last attempt exited with code 0.
+    Succeeded,
+    /// The attempt that decides. It has another exit, or never started, or is leaked.
+    Failed(Box<Attempt>),
+    /// A task had no attempt at all, for this reason.
+    NotPlaced(String),
+}
+
+impl JobOutcome {
+    pub fn of(attempt: Attempt) -> Self {
+        if attempt.exit().is_some_and(Exit::is_success) {
+            Self::Succeeded
+        } else {
+            Self::Failed(Box::new(attempt))
+        }
+    }
+
+    /// The outcome of a job from those of its tasks, in the order of its file: the first failure.
+    /// A task that was only stopped for another's failure gives way to that one.
+    pub fn decide(tasks: impl IntoIterator<Item = Self>) -> Self {
+        let rank = |outcome: &Self| match outcome {
+            Self::Succeeded => 2,
+            Self::Failed(attempt) => {
+                let stop = attempt.status.stop.as_ref();
+                u8::from(stop.is_some_and(|stop| stop.reason.starts_with(SIBLING_FAILED)))
+            }
+            Self::NotPlaced(_) => 0,
+        };
+        tasks.into_iter().min_by_key(rank).unwrap_or(Self::Succeeded)
+    }
+
+    /// The status to exit with. `None` if no exit was seen.
+    pub fn shell_status(&self) -> Option<u8> {
+        match self {
+            Self::Succeeded => Some(0),
+            Self::Failed(attempt) => attempt.exit()?.shell_status(),
+            Self::NotPlaced(_) => None,
+        }
+    }
+}
+
+/// The attempt that speaks for a task, from its attempts, oldest first. A restart that was
+/// cancelled while it waited does not hide the exit before it.
+pub fn last_word(mut attempts: Vec<Attempt>) -> Option<Attempt> {
+    let cancelled =
+        |it: &Attempt| it.is_finished() && it.exit().is_none() && it.status.start_error.is_none();
+    match attempts.iter().rposition(|attempt| !cancelled(attempt)) {
+        Some(position) => Some(attempts.swap_remove(position)),
+        None => attempts.pop(),
+    }
+}

@@ -1,0 +1,126 @@
+//! Jobs and their groups.
+
+use std::collections::BTreeMap;
+
+use outrigger_model::Timestamp;
+use outrigger_model::job::{Group, Job};
+use outrigger_model::plan::{Desired, Submission};
+use rusqlite::{Params, params};
+
+use crate::transaction::{from_json, to_json};
+use crate::{Db, StoreError, Tx};
+
+impl Db<'_> {
+    pub fn job_names(&self) -> Result<Vec<String>, StoreError> {
+        self.all("SELECT name FROM jobs ORDER BY name", [], |row| row.get(0))
+    }
+
+    pub fn job(&self, name: &str) -> Result<Option<Submission>, StoreError> {
+        self.job_with(name, "job = ?", [name])
+    }
+
+    /// The job with none of its groups but `group`, at a cost that the others do not add to.
+    pub fn job_with_group(
+        &self,
+        name: &str,
+        group: &str,
+    ) -> Result<Option<Submission>, StoreError> {
+        self.job_with(name, "job = ? AND name = ?", [name, group])
+    }
+
+    pub fn job_without_groups(&self, name: &str) -> Result<Option<Submission>, StoreError> {
+        self.one("SELECT record FROM jobs WHERE name = ?", [name], |row| from_json(row, 0))
+    }
+
+    pub fn jobs_due_to_launch(&self, now: Timestamp) -> Result<Vec<String>, StoreError> {
+        let query = "SELECT name FROM jobs WHERE next_launch <= ? ORDER BY next_launch";
+        self.all(query, [now.as_microsecond()], |row| row.get(0))
+    }
+
+    /// The first launch or reschedule after `now`.
+    pub fn next_due(&self, now: Timestamp) -> Result<Option<Timestamp>, StoreError> {
+        let query = "SELECT min(time) FROM (
+            SELECT min(next_launch) AS time FROM jobs WHERE next_launch > ?1
+            UNION ALL SELECT min(not_before) FROM allocations WHERE not_before > ?1)";
+        let time = self.one(query, [now.as_microsecond()], |row| row.get::<_, Option<i64>>(0))?;
+        Ok(time.flatten().and_then(|time| Timestamp::from_microsecond(time).ok()))
+    }
+
+    /// Retired jobs, all but the `kept` latest to retire.
+    pub fn retired_jobs_beyond(&self, kept: u32) -> Result<Vec<String>, StoreError> {
+        let query = "SELECT name FROM jobs WHERE retired IS NOT NULL
+                     ORDER BY retired DESC LIMIT -1 OFFSET ?";
+        self.all(query, [kept], |row| row.get(0))
+    }
+
+    fn job_with(
+        &self,
+        name: &str,
+        condition: &str,
+        params: impl Params,
+    ) -> Result<Option<Submission>, StoreError> {
+        let Some(mut submission) = self.job_without_groups(name)? else { return Ok(None) };
+        let query =
+            format!("SELECT definition, record FROM job_groups WHERE {condition} ORDER BY seq");
+        let groups = self.all(&query, params, |row| Ok((row.get(0)?, from_json::<Group>(row, 1)?)));
+        for (definition, group) in groups? {
+            submission.definitions.insert(group.name.clone(), definition);
+            submission.job.groups.push(group);
+        }
+        Ok(Some(submission))
+    }
+}
+
+impl Tx<'_> {
+    /// Stores a job, with its groups in place of those that it had.
+    pub fn put_job(&mut self, submission: &Submission) -> Result<(), StoreError> {
+        let name = &submission.job.name;
+        self.put_job_without_groups(submission)?;
+        self.run("DELETE FROM job_groups WHERE job = ?", [name])?;
+        for group in &submission.job.groups {
+            self.run(
+                "INSERT INTO job_groups (job, name, definition, record) VALUES (?, ?, ?, ?)",
+                params![name, group.name, submission.definition(group), to_json(group)?],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Stores all of a job but its groups, which stay as they are.
+    pub fn put_job_without_groups(&mut self, submission: &Submission) -> Result<(), StoreError> {
+        let Job { name, kind, meta, constraints, periodic, groups: _ } = &submission.job;
+        let job = Job {
+            name: name.clone(),
+            kind: *kind,
+            meta: meta.clone(),
+            constraints: constraints.clone(),
+            periodic: periodic.clone(),
+            groups: Vec::new(),
+        };
+        let record = Submission { job, definitions: BTreeMap::new(), ..*submission };
+        let next_launch = submission.next_launch.map(Timestamp::as_microsecond);
+        self.run(
+            "INSERT INTO jobs (name, next_launch, record) VALUES (?1, ?2, ?3)
+             ON CONFLICT (name) DO UPDATE
+             SET next_launch = ?2, record = ?3, retired = iif(?4, NULL, retired)",
+            params![name, next_launch, to_json(&record)?, submission.desired == Desired::Run],
+        )
+        .map(drop)
+    }
+
+    /// Notes that a stopped job has nothing left running.
+    pub fn retire_job(&mut self, name: &str) -> Result<(), StoreError> {
+        self.run(
+            "UPDATE jobs SET retired = (SELECT coalesce(max(retired), 0) + 1 FROM jobs)
+             WHERE name = ? AND retired IS NULL",
+            [name],
+        )
+        .map(drop)
+    }
+
+    /// Deletes a job that has no allocations, with its evaluations and events.
+    pub fn delete_job(&mut self, name: &str) -> Result<(), StoreError> {
+        self.run("DELETE FROM jobs WHERE name = ?", [name])?;
+        self.delete_events_of_job(name)
+    }
+}

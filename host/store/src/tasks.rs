@@ -1,0 +1,96 @@
+//! The tasks of allocations. A task is open at its latest attempt, from when that is stored until
+//! the scheduler has seen it finish and decided what follows.
+
+use outrigger_model::Attempt;
+use outrigger_model::allocation::{Slot, TaskRecord};
+use outrigger_model::history::Entry;
+use outrigger_model::plan::Remaining;
+use rusqlite::params;
+
+use crate::allocations::{IN_SLOT, launch_key};
+use crate::transaction::{from_json, to_json};
+use crate::{Db, StoreError, Trash, Tx};
+
+impl Db<'_> {
+    pub fn open_task(&self, attempt: &str) -> Result<Option<TaskRecord>, StoreError> {
+        let query = "SELECT record FROM tasks WHERE attempt = ? AND record IS NOT NULL";
+        self.one(query, [attempt], |row| from_json(row, 0))
+    }
+
+    pub fn open_tasks(&self, alloc: &str) -> Result<Vec<(Attempt, TaskRecord)>, StoreError> {
+        let query = "SELECT attempt, record FROM tasks WHERE alloc = ? AND record IS NOT NULL";
+        let rows = self.all(query, [alloc], |row| Ok((row.get(0)?, from_json(row, 1)?)))?;
+        let with_attempt = |(id, record): (String, _)| {
+            self.attempt(&id).map(|attempt| Some((attempt?, record))).transpose()
+        };
+        rows.into_iter().filter_map(with_attempt).collect()
+    }
+
+    /// The ids of the attempts of every open task.
+    pub fn open_attempts(&self) -> Result<Vec<String>, StoreError> {
+        let query = "SELECT attempt FROM tasks WHERE record IS NOT NULL ORDER BY rowid";
+        self.all(query, [], |row| row.get(0))
+    }
+
+    pub fn remaining_tasks(&self, alloc: &str) -> Result<Remaining, StoreError> {
+        Ok(if self.has_open_task(alloc, "state != 'leaked'")? {
+            Remaining::Live
+        } else if self.has_open_task(alloc, "TRUE")? {
+            Remaining::OnlyLeaked
+        } else {
+            Remaining::Nothing
+        })
+    }
+
+    pub fn all_tasks_are_running(&self, alloc: &str) -> Result<bool, StoreError> {
+        Ok(!self.has_open_task(alloc, "state != 'running'")?)
+    }
+
+    /// The attempts of the task `name` in all of the slot's allocations. An open one is not
+    /// finished, whatever its state.
+    pub fn task_history(&self, slot: &Slot, name: &str) -> Result<Vec<Entry<String>>, StoreError> {
+        let query = format!(
+            "SELECT seq, record IS NULL, attempt FROM tasks CROSS JOIN attempts ON id = attempt
+             WHERE name = ?5 AND tasks.alloc IN (SELECT id FROM allocations WHERE {IN_SLOT})"
+        );
+        let params = params![slot.job, launch_key(slot.launch), slot.group, slot.index, name];
+        self.all(&query, params, |row| {
+            Ok(Entry { seq: row.get(0)?, finished: row.get(1)?, item: row.get(2)? })
+        })
+    }
+
+    fn has_open_task(&self, alloc: &str, condition: &str) -> Result<bool, StoreError> {
+        let query = format!(
+            "SELECT 1 FROM tasks INDEXED BY one_open_attempt_per_task
+             CROSS JOIN attempts ON id = attempt
+             WHERE tasks.alloc = ? AND record IS NOT NULL AND {condition}"
+        );
+        self.exists(&query, [alloc])
+    }
+}
+
+impl Tx<'_> {
+    /// Stores the next attempt of a task. It is refused while the task is open at another.
+    pub fn start_task(&mut self, attempt: Attempt, record: &TaskRecord) -> Result<(), StoreError> {
+        let Attempt { id, spec, .. } = self.insert_attempt(attempt)?;
+        let params = params![id, spec.alloc, spec.name, to_json(record)?];
+        self.run("INSERT INTO tasks VALUES (?, ?, ?, ?)", params).map(drop)
+    }
+
+    pub fn update_task(&mut self, attempt: &str, record: &TaskRecord) -> Result<(), StoreError> {
+        let query = "UPDATE tasks SET record = ?2 WHERE attempt = ?1 AND record != ?2";
+        self.run(query, params![attempt, to_json(record)?]).map(drop)
+    }
+
+    pub fn close_task(&mut self, attempt: &str) -> Result<(), StoreError> {
+        self.run("UPDATE tasks SET record = NULL WHERE attempt = ?", [attempt]).map(drop)
+    }
+
+    /// Deletes a finished attempt and its events, and puts its logs in the trash.
+    pub fn prune_attempt(&mut self, id: &str) -> Result<(), StoreError> {
+        if self.delete_attempt(id)? {
+            self.add_trash(&Trash::Logs(id.to_owned()))?;
+        }
+        Ok(())
+    }
+}
