@@ -1,0 +1,161 @@
+//! Blocking HTTP over `wasi:http`, to the host name that the operator maps to an engine's socket.
+
+use std::time::{Duration, Instant};
+
+use outrigger_driver::{Error, Result};
+use wasip2::clocks::monotonic_clock;
+use wasip2::http::outgoing_handler;
+pub use wasip2::http::types::Method;
+use wasip2::http::types::{
+    ErrorCode, Fields, FutureIncomingResponse, IncomingBody, IncomingResponse, OutgoingBody,
+    OutgoingRequest, RequestOptions, Scheme,
+};
+use wasip2::io::poll::{Pollable, poll};
+use wasip2::io::streams::{InputStream, StreamError};
+
+const AUTHORITY: &str = "docker";
+/// The most that WASI writes in one blocking call.
+const WRITE_BYTES: usize = 4096;
+const READ_BYTES: u64 = 256 << 10;
+/// Each wait here has a limit of its own. A host's default would cut a quiet log stream.
+const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// A request that has been sent.
+pub struct Pending(FutureIncomingResponse);
+
+pub fn send(method: &Method, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Result<Pending> {
+    let request = request(method, path, headers)
+        .ok_or_else(|| Error::Failed("the host refused the form of a request".to_owned()))?;
+    let outgoing = if body.is_empty() { None } else { request.body().ok() };
+
+    let options = RequestOptions::new();
+    // A host that cannot set these keeps its own, and the call that they cut is repeated.
+    _ = options.set_first_byte_timeout(Some(nanoseconds(NO_TIMEOUT)));
+    _ = options.set_between_bytes_timeout(Some(nanoseconds(NO_TIMEOUT)));
+    let pending = outgoing_handler::handle(request, Some(options)).map_err(failure)?;
+
+    // If the body cannot be written, the response says why.
+    if let Some(outgoing) = outgoing
+        && outgoing.write().is_ok_and(|stream| {
+            body.chunks(WRITE_BYTES).all(|chunk| stream.blocking_write_and_flush(chunk).is_ok())
+        })
+    {
+        _ = OutgoingBody::finish(outgoing, None);
+    }
+    Ok(Pending(pending))
+}
+
+fn request(method: &Method, path: &str, headers: &[(&str, &str)]) -> Option<OutgoingRequest> {
+    let headers: Vec<_> =
+        headers.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let request = OutgoingRequest::new(Fields::from_list(&headers).ok()?);
+    request.set_method(method).ok()?;
+    request.set_scheme(Some(&Scheme::Http)).ok()?;
+    request.set_authority(Some(AUTHORITY)).ok()?;
+    request.set_path_with_query(Some(path)).ok()?;
+    Some(request)
+}
+
+impl Pending {
+    pub fn is_answered_within(&self, patience: Duration) -> bool {
+        is_ready_within(&self.0.subscribe(), patience)
+    }
+
+    pub fn response(self, patience: Duration) -> Result<Response> {
+        let answer = if self.is_answered_within(patience) { self.0.get() } else { None };
+        let Some(Ok(answer)) = answer else { return Err(silence(patience)) };
+        let head = answer.map_err(failure)?;
+        let unreadable = |()| Error::Unavailable("cannot read the engine's answer".to_owned());
+        let body = head.consume().map_err(unreadable)?;
+        let stream = body.stream().map_err(unreadable)?;
+        Ok(Response { readable: stream.subscribe(), stream, _body: body, head })
+    }
+}
+
+/// Each field must be dropped before the next, which is its parent.
+pub struct Response {
+    readable: Pollable,
+    stream: InputStream,
+    _body: IncomingBody,
+    head: IncomingResponse,
+}
+
+pub enum Chunk {
+    Bytes(Vec<u8>),
+    /// Nothing came in the time allowed.
+    Quiet,
+    /// The body is complete. One that broke off is an error instead.
+    End,
+}
+
+impl Response {
+    pub fn status(&self) -> u16 {
+        self.head.status()
+    }
+
+    pub fn header(&self, name: &str) -> Option<String> {
+        String::from_utf8(self.head.headers().get(name).pop()?).ok()
+    }
+
+    pub fn read_within(&self, patience: Duration) -> Result<Chunk> {
+        let began = Instant::now();
+        loop {
+            match self.stream.read(READ_BYTES) {
+                Ok(bytes) if bytes.is_empty() => {}
+                Ok(bytes) => return Ok(Chunk::Bytes(bytes)),
+                Err(StreamError::Closed) => return Ok(Chunk::End),
+                Err(StreamError::LastOperationFailed(error)) => {
+                    let why = error.to_debug_string();
+                    return Err(Error::Unavailable(format!(
+                        "the engine's answer broke off: {why}"
+                    )));
+                }
+            }
+            if !is_ready_within(&self.readable, patience.saturating_sub(began.elapsed())) {
+                return Ok(Chunk::Quiet);
+            }
+        }
+    }
+
+    /// The next bytes, or `None` at the end. Silence is an error.
+    pub fn next(&self, patience: Duration) -> Result<Option<Vec<u8>>> {
+        match self.read_within(patience)? {
+            Chunk::Bytes(bytes) => Ok(Some(bytes)),
+            Chunk::Quiet => Err(silence(patience)),
+            Chunk::End => Ok(None),
+        }
+    }
+}
+
+fn is_ready_within(pollable: &Pollable, patience: Duration) -> bool {
+    let timer = monotonic_clock::subscribe_duration(nanoseconds(patience));
+    poll(&[pollable, &timer]).contains(&0)
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn silence(patience: Duration) -> Error {
+    Error::Unavailable(format!("the engine did not answer within {} s", patience.as_secs()))
+}
+
+fn failure(code: ErrorCode) -> Error {
+    let why = match code {
+        ErrorCode::HttpRequestDenied => {
+            return Error::Denied(format!(
+                "no engine is granted: use --allow-socket {AUTHORITY}=PATH, or allow_socket"
+            ));
+        }
+        ErrorCode::ConnectionRefused => "connection refused".to_owned(),
+        ErrorCode::DestinationNotFound | ErrorCode::DestinationUnavailable => {
+            "its socket is missing or cannot be opened".to_owned()
+        }
+        ErrorCode::ConnectionTerminated
+        | ErrorCode::HttpProtocolError
+        | ErrorCode::HttpResponseIncomplete => "the connection broke off".to_owned(),
+        ErrorCode::InternalError(Some(why)) => why,
+        other => format!("{other:?}"),
+    };
+    Error::Unavailable(format!("cannot reach the container engine: {why}"))
+}

@@ -1,0 +1,211 @@
+//! The `docker` driver: runs a task as a container, through the Engine API of Docker or Podman.
+//!
+//! An engine carries out a request even if its sender has gone, so `start` is ordered to make each
+//! late arrival harmless:
+//!
+//! | Stored handle | May still land | So |
+//! |---|---|---|
+//! | none | a pull | no container exists or will |
+//! | without an id | the create | it will never be started, and `sweep` removes it |
+//! | with an id | the start | once `destroy` has removed the container, that start fails |
+
+mod clock;
+mod config;
+mod container;
+mod engine;
+mod fingerprint;
+mod http;
+mod image;
+mod logs;
+mod pull;
+mod spec;
+mod stats;
+mod sweep;
+mod volumes;
+
+use outrigger_driver::{
+    Cleanup, Destruction, Driver, Error, Exit, Handle, Logs, NodeReport, Progress, Recovery,
+    Result, Signals, Stats, StopRequest, Termination,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Config, Settings};
+use crate::container::{Container, Phase};
+use crate::engine::Engine;
+use crate::image::Image;
+use crate::spec::Spec;
+
+/// How long a request of a call that was cut off is given to show itself. From then on the engine
+/// holds the container's lock until a start is done, so that a look waits for the result.
+const LANDING_MS: u64 = 2000;
+
+type Task = outrigger_driver::Task<Docker>;
+
+/// How far `start` got.
+#[derive(Serialize, Deserialize)]
+struct Launch {
+    /// The container's id, once it has been created.
+    container: Option<String>,
+    /// When the latest request was about to be sent, in Unix milliseconds.
+    at_ms: u64,
+}
+
+impl Handle for Launch {
+    const VERSION: u32 = 1;
+}
+
+impl Launch {
+    fn checkpoint(task: &Task, container: Option<String>) -> Result<Self> {
+        let launch = Self { container, at_ms: clock::now_ms() };
+        task.checkpoint(&launch)?;
+        Ok(launch)
+    }
+
+    /// Either way round, so that a clock that was set back holds nothing up.
+    fn age_ms(&self) -> u64 {
+        clock::now_ms().abs_diff(self.at_ms)
+    }
+
+    fn may_still_land(&self) -> bool {
+        self.age_ms() < LANDING_MS
+    }
+}
+
+fn find(engine: &Engine, task: &Task, launch: Option<&Launch>) -> Result<Option<Container>> {
+    Container::of_task(engine, task, launch.and_then(|launch| launch.container.as_deref()))
+}
+
+fn unseen_exit(why: &str) -> Exit {
+    Exit { termination: Termination::Unknown(why.to_owned()), out_of_memory: false, at_ms: None }
+}
+
+const REMOVED: &str = "the container was removed before its exit was read";
+
+struct Docker;
+
+impl Driver for Docker {
+    const NAME: &'static str = "docker";
+    const VERSION: &'static str = env!("CARGO_PKG_VERSION");
+    const FEATURES: &'static [&'static str] = &["image-fs", "mounts"];
+
+    type Config = Config;
+    type Settings = Settings;
+    type Handle = Launch;
+
+    fn fingerprint() -> NodeReport {
+        fingerprint::report()
+    }
+
+    fn start(task: &Task) -> Result<Launch> {
+        let (config, settings) = (task.config()?, Self::settings()?);
+        let image = Image::parse(&config.image)?;
+        let spec = Spec::new(&spec::Placement::of(task), &config, &settings, &image)?;
+        let engine = Engine::connect()?;
+        pull::ensure(&engine, task, &image, &config)?;
+
+        Launch::checkpoint(task, None)?;
+        let id = container::create(&engine, task, &spec.into_body(engine.kind()))?;
+        let launch = Launch::checkpoint(task, Some(id.clone()))?;
+        container::start(&engine, &id)?;
+        Ok(launch)
+    }
+
+    fn recover(task: &Task, launch: Option<Launch>) -> Result<Recovery<Launch>> {
+        let look = || {
+            let Some(container) = find(&Engine::connect()?, task, launch.as_ref())? else {
+                let was_created = launch.as_ref().is_some_and(|it| it.container.is_some());
+                return Ok(Recovery::Gone(was_created.then(|| unseen_exit(REMOVED))));
+            };
+            let start = launch.as_ref().filter(|launch| launch.container.is_some());
+            match container.phase()? {
+                Phase::Running | Phase::Held => {
+                    let at_ms = start.map_or_else(clock::now_ms, |launch| launch.at_ms);
+                    Ok(Recovery::Reattached(Launch { container: Some(container.id), at_ms }))
+                }
+                Phase::Ended(exit) => Ok(Recovery::Gone(Some(exit))),
+                Phase::Created if start.is_some_and(Launch::may_still_land) => {
+                    Err(Error::Unavailable("the container may be about to start".to_owned()))
+                }
+                Phase::Created => Ok(Recovery::Gone(None)),
+            }
+        };
+        look().map_err(Error::into_unavailable)
+    }
+
+    /// Polls. The engine's own `/wait` would keep an instance and a connection for each task, would
+    /// not notice the socket's going away, and keeps a core busy in Podman 4.
+    fn wait(task: &Task, launch: Launch) -> Result<Progress> {
+        let Some(container) = find(&Engine::connect()?, task, Some(&launch))? else {
+            return Ok(Progress::Exited(unseen_exit(REMOVED)));
+        };
+        Ok(match container.phase()? {
+            // Short tasks are answered soon, and long ones cost little.
+            Phase::Running | Phase::Held => {
+                Progress::Running(Some((launch.age_ms() / 10).clamp(50, 2000) as u32))
+            }
+            Phase::Ended(exit) => Progress::Exited(exit),
+            Phase::Created => Progress::Exited(unseen_exit("the engine has no record of its run")),
+        })
+    }
+
+    /// Only signals: with the engine's `/stop`, the engine would own the deadline.
+    fn stop(task: &Task, launch: Launch, request: StopRequest) -> Result<()> {
+        let engine = Engine::connect()?;
+        let Some(container) = find(&engine, task, Some(&launch))? else { return Ok(()) };
+        let signal = match &request {
+            StopRequest::Graceful(grace) => grace.signal.as_deref(),
+            StopRequest::Force => Some("SIGKILL"),
+        };
+        container.signal(&engine, signal.unwrap_or(container.stop_signal()))
+    }
+
+    fn destroy(task: &Task, launch: Option<Launch>) -> Result<Destruction> {
+        let engine = match Engine::connect() {
+            // No create was sent, so a task that failed for want of an engine has leaked nothing.
+            Err(_) if launch.is_none() => return Ok(Destruction::Gone),
+            engine => engine?,
+        };
+        let create = launch.as_ref().filter(|launch| launch.container.is_none());
+        match find(&engine, task, launch.as_ref()).map_err(Error::into_unavailable)? {
+            Some(container) => container.remove(&engine).map_err(Error::into_unavailable),
+            // Not left to `sweep` alone: a foreground run has no later one.
+            None if create.is_some_and(Launch::may_still_land) => {
+                Err(Error::Unavailable("the container may be about to appear".to_owned()))
+            }
+            None => Ok(Destruction::Gone),
+        }
+    }
+}
+
+impl Signals for Docker {
+    fn signal(task: &Task, launch: Launch, signal: &str) -> Result<()> {
+        let engine = Engine::connect()?;
+        find(&engine, task, Some(&launch))?.map_or(Ok(()), |it| it.signal(&engine, signal))
+    }
+}
+
+impl Logs for Docker {
+    fn follow(task: &Task, launch: Launch, cursor: Option<String>) -> Result<Option<u32>> {
+        let engine = Engine::connect()?;
+        let Some(container) = find(&engine, task, Some(&launch))? else { return Ok(None) };
+        logs::follow(&engine, task, &container, cursor.as_deref())
+    }
+}
+
+impl Stats for Docker {
+    fn sample(task: &Task, launch: Launch) -> Result<Vec<(String, u64)>> {
+        let engine = Engine::connect()?;
+        match find(&engine, task, Some(&launch))? {
+            Some(container) if container.is_alive()? => stats::sample(&engine, &container.id),
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+impl Cleanup for Docker {
+    fn sweep() -> Result<Vec<String>> {
+        sweep::sweep()
+    }
+}
+
+outrigger_driver::export!(Docker, signals, logs, stats, cleanup);

@@ -1,0 +1,170 @@
+//! Copies a container's output from the engine's log to the task's.
+
+mod cursor;
+mod frames;
+
+use std::time::{Duration, Instant};
+
+use outrigger_driver::Result;
+
+use self::cursor::{Batch, Cursor};
+use self::frames::Frames;
+use crate::Task;
+use crate::container::{Container, Phase};
+use crate::engine::{Answer, Engine, Kind, QUICK, SLOW};
+use crate::http::{Chunk, Method, Pending, Response};
+
+/// Output is gathered for this long, or up to this size, and then written with one cursor.
+const BATCH_TIME: Duration = Duration::from_millis(100);
+const BATCH_BYTES: usize = 512 << 10;
+/// Podman can leave a stream open after the container has ended, so a quiet one is checked.
+const QUIET_CHECK: Duration = Duration::from_secs(5);
+/// A call returns after this much work, since the host limits its CPU time.
+const MAX_FRAMES: u64 = 1 << 20;
+const MAX_ROUNDS: u32 = 2000;
+const RETRY_MS: u32 = 500;
+
+pub fn follow(
+    engine: &Engine,
+    task: &Task,
+    container: &Container,
+    cursor: Option<&str>,
+) -> Result<Option<u32>> {
+    let cursor = cursor.map(Cursor::parse).transpose()?.unwrap_or_default();
+    let mut copier = Copier { engine, task, id: &container.id, cursor, rounds: 0 };
+    let mut phase = Some(container.phase()?);
+    if phase == Some(Phase::Running) {
+        copier.stream()?;
+        phase = copier.phase()?;
+    }
+    Ok(match phase {
+        None | Some(Phase::Created) => None,
+        Some(Phase::Running) => Some(RETRY_MS),
+        Some(Phase::Held) => copier.read_to_end().map(|_| Some(RETRY_MS))?,
+        // The end was seen before this read began, so it misses nothing.
+        Some(Phase::Ended(_)) => match copier.read_to_end()? {
+            Copied::All => None,
+            Copied::Part => Some(0),
+        },
+    })
+}
+
+enum Copied {
+    All,
+    Part,
+}
+
+struct Copier<'a> {
+    engine: &'a Engine,
+    task: &'a Task,
+    id: &'a str,
+    /// How far the task's logs have got.
+    cursor: Cursor,
+    rounds: u32,
+}
+
+impl Copier<'_> {
+    /// Copies output as it comes, for as long as the container runs and the call may.
+    fn stream(&mut self) -> Result<()> {
+        let pending = self.request(true)?;
+        // Podman 4 sends no headers before the first line.
+        while !pending.is_answered_within(QUIET_CHECK) {
+            if !self.next_round() || !self.is_running()? {
+                return Ok(());
+            }
+        }
+        let Some(response) = accept(pending.response(QUICK)?)? else { return Ok(()) };
+        let (mut frames, mut batch) = (Frames::default(), Batch::after(self.cursor));
+        while self.next_round() && batch.frames() < MAX_FRAMES {
+            let is_open = gather(&response, &mut frames, &mut batch)?;
+            // Once the container has ended, Podman 4 drops lines from the middle of a stream that
+            // lags. So only what arrived while it still ran can be trusted.
+            let must_check = batch.bytes() == 0 || self.engine.kind() == Kind::Podman;
+            if must_check && !self.is_running()? {
+                break;
+            }
+            self.write(&mut batch)?;
+            if !is_open {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies what the engine has now.
+    fn read_to_end(&mut self) -> Result<Copied> {
+        // The engine may search a long log before it sends anything.
+        let Some(response) = accept(self.request(false)?.response(SLOW)?)? else {
+            return Ok(Copied::All);
+        };
+        let (mut frames, mut batch) = (Frames::default(), Batch::after(self.cursor));
+        while let Some(bytes) = response.next(SLOW)? {
+            frames.read(&bytes, |frame| batch.add(&frame))?;
+            if batch.bytes() >= BATCH_BYTES {
+                self.write(&mut batch)?;
+                if !self.next_round() || batch.frames() >= MAX_FRAMES {
+                    return Ok(Copied::Part);
+                }
+            }
+        }
+        self.write(&mut batch)?;
+        frames.finish().map(|()| Copied::All)
+    }
+
+    fn request(&self, follow: bool) -> Result<Pending> {
+        let (id, since) = (self.id, self.cursor.since());
+        let query =
+            format!("stdout=true&stderr=true&timestamps=true&follow={follow}&since={since}");
+        self.engine.send(Method::Get, &format!("/containers/{id}/logs?{query}"), &[])
+    }
+
+    fn write(&mut self, batch: &mut Batch) -> Result<()> {
+        for (channel, bytes, cursor) in batch.take() {
+            self.task.write_log(channel, &bytes, Some(&cursor.to_string()))?;
+            self.cursor = cursor;
+        }
+        Ok(())
+    }
+
+    fn next_round(&mut self) -> bool {
+        self.rounds += 1;
+        self.rounds <= MAX_ROUNDS
+    }
+
+    fn phase(&self) -> Result<Option<Phase>> {
+        Container::inspect(self.engine, self.id)?.map(|it| it.phase()).transpose()
+    }
+
+    fn is_running(&self) -> Result<bool> {
+        Ok(self.phase()? == Some(Phase::Running))
+    }
+}
+
+/// `None`: the container has been removed, or is being, and its log with it.
+fn accept(response: Response) -> Result<Option<Response>> {
+    match response.status() {
+        200 => Ok(Some(response)),
+        404 | 409 => Ok(None),
+        _ => Answer::read(&response)?.check("read the container's log").map(|()| None),
+    }
+}
+
+/// Reads until the batch is due or the stream is quiet. Returns whether the stream is still open.
+fn gather(response: &Response, frames: &mut Frames, batch: &mut Batch) -> Result<bool> {
+    let mut due: Option<Instant> = None;
+    while batch.bytes() < BATCH_BYTES {
+        let patience = due.map_or(QUIET_CHECK, |due| due.saturating_duration_since(Instant::now()));
+        if patience.is_zero() {
+            break;
+        }
+        match response.read_within(patience)? {
+            Chunk::Bytes(bytes) => frames.read(&bytes, |frame| batch.add(&frame))?,
+            Chunk::Quiet => break,
+            Chunk::End => return Ok(false),
+        }
+        if batch.bytes() > 0 {
+            due.get_or_insert_with(|| Instant::now() + BATCH_TIME);
+        }
+    }
+    Ok(true)
+}
