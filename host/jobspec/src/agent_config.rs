@@ -1,0 +1,164 @@
+//! The agent's configuration file.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use outrigger_model::grants::{DriverOptions, Grants, Settings};
+
+use crate::block::Block;
+use crate::error::{Error, Problem, Result, brief};
+use crate::eval::Evaluator;
+use crate::section::{Form, Section};
+use crate::{Source, syntax};
+
+const FILE: Section = Section {
+    blocks: &[Section::new("meta", Form::Map, ""), DRIVER],
+    ..Section::new(
+        "",
+        Form::Single,
+        "min_dynamic_port max_dynamic_port history_limit call_timeout start_timeout \
+         orphan_timeout cgroup_parent",
+    )
+};
+
+const DRIVER: Section = Section {
+    blocks: &[Section::new("allow_socket", Form::Map, ""), Section::new("settings", Form::Map, "")],
+    ..Section::new(
+        "driver",
+        Form::Named,
+        "allow_spawn allow_user allow_read allow_write allow_http",
+    )
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AgentConfig {
+    pub min_dynamic_port: u16,
+    pub max_dynamic_port: u16,
+    /// How many ended attempts are kept for each task slot.
+    pub history_limit: usize,
+    pub call_timeout: Duration,
+    pub start_timeout: Duration,
+    pub orphan_timeout: Duration,
+    pub cgroup_parent: String,
+    pub meta: BTreeMap<String, String>,
+    /// A block always has grants, if only empty ones: it replaces a built-in driver's defaults.
+    pub drivers: BTreeMap<String, DriverOptions>,
+}
+
+impl Default for AgentConfig {
+    fn default() -> Self {
+        Self {
+            min_dynamic_port: 20_000,
+            max_dynamic_port: 32_000,
+            history_limit: 5,
+            call_timeout: Duration::from_secs(30),
+            start_timeout: Duration::from_mins(15),
+            orphan_timeout: Duration::from_hours(24),
+            cgroup_parent: "outrigger".to_owned(),
+            meta: BTreeMap::new(),
+            drivers: BTreeMap::new(),
+        }
+    }
+}
+
+impl AgentConfig {
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        syntax::read(source, |body| {
+            let file = Evaluator::new(source.text(), source.origin()).file(body)?;
+            FILE.check(&file)?;
+            Self::read(&file)
+        })
+    }
+
+    fn read(file: &Block) -> Result<Self> {
+        let default = Self::default();
+        let port = |key: &str| file.number(key, 1..=u16::MAX);
+        let (min_port, max_port) = (port("min_dynamic_port")?, port("max_dynamic_port")?);
+        let config = Self {
+            min_dynamic_port: min_port.unwrap_or(default.min_dynamic_port),
+            max_dynamic_port: max_port.unwrap_or(default.max_dynamic_port),
+            history_limit: (file.number("history_limit", 0..=1_000_000)?)
+                .unwrap_or(default.history_limit),
+            call_timeout: timeout(file, "call_timeout")?.unwrap_or(default.call_timeout),
+            start_timeout: timeout(file, "start_timeout")?.unwrap_or(default.start_timeout),
+            orphan_timeout: timeout(file, "orphan_timeout")?.unwrap_or(default.orphan_timeout),
+            cgroup_parent: cgroup_parent(file)?.unwrap_or(default.cgroup_parent),
+            meta: file.map("meta")?,
+            drivers: drivers(file)?,
+        };
+        let (least, most) = (config.min_dynamic_port, config.max_dynamic_port);
+        if least > most {
+            let key = if max_port.is_some() { "max_dynamic_port" } else { "min_dynamic_port" };
+            return Err(file
+                .refuse(key, format!("there are no ports from {least} to {most}"))
+                .hint("`min_dynamic_port` must be at most `max_dynamic_port`"));
+        }
+        Ok(config)
+    }
+}
+
+fn timeout(file: &Block, key: &str) -> Result<Option<Duration>> {
+    match file.duration(key)? {
+        Some(Duration::ZERO) => Err(file
+            .refuse(key, format!("`{key}` must be more than 0"))
+            .hint("for no limit in practice, give a long one such as \"8760h\"")),
+        duration => Ok(duration),
+    }
+}
+
+fn cgroup_parent(file: &Block) -> Result<Option<String>> {
+    let Some(parent) = file.text("cgroup_parent")? else { return Ok(None) };
+    let parent = parent.trim_matches('/');
+    let is_plain = Path::new(parent).components().all(|it| matches!(it, Component::Normal(_)));
+    if parent.is_empty() || !is_plain || parent.contains(char::is_control) {
+        let problem = file.refuse("cgroup_parent", "`cgroup_parent` must name a cgroup");
+        return Err(problem.hint("give a path with no `..`, such as \"outrigger\""));
+    }
+    Ok(Some(parent.to_owned()))
+}
+
+fn drivers(file: &Block) -> Result<BTreeMap<String, DriverOptions>> {
+    let mut drivers = BTreeMap::new();
+    for block in file.all("driver") {
+        let refuse = |message: String| Problem::new(message).at(block.span.clone());
+        let name = block.label();
+        outrigger_model::driver::check_name(name).map_err(refuse)?;
+        let options = DriverOptions { grants: Some(grants(block)?), settings: settings(block)? };
+        if drivers.insert(name.to_owned(), options).is_some() {
+            return Err(refuse(format!("duplicate driver {name:?}")).hint("join the two blocks"));
+        }
+    }
+    Ok(drivers)
+}
+
+fn grants(driver: &Block) -> Result<Grants> {
+    let list = |key: &str| driver.texts(key).map(Option::unwrap_or_default);
+    let absolute = |key: &str, path: String| match path.starts_with('/') {
+        true => Ok(PathBuf::from(path)),
+        false => Err(Problem::new(format!("`{key}`: {:?} is not an absolute path", brief(&path)))
+            .hint("start it with `/`")
+            .at(driver.locate(&[key.into()]).0)),
+    };
+    let paths = |key: &str| -> Result<Vec<PathBuf>> {
+        list(key)?.into_iter().map(|path| absolute(key, path)).collect()
+    };
+    let socket = |(host, path)| Ok((host, absolute("allow_socket", path)?));
+    Ok(Grants {
+        allow_spawn: list("allow_spawn")?,
+        allow_user: list("allow_user")?,
+        allow_read: paths("allow_read")?,
+        allow_write: paths("allow_write")?,
+        allow_http: list("allow_http")?,
+        allow_socket: driver.map("allow_socket")?.into_iter().map(socket).collect::<Result<_>>()?,
+    })
+}
+
+fn settings(driver: &Block) -> Result<Option<Settings>> {
+    match driver.child("settings") {
+        Some(block) => block.to_json().map(Some),
+        None => driver.get("settings", |map| {
+            Ok(map.entries()?.iter().map(|(key, it)| (key.to_string(), it.to_json())).collect())
+        }),
+    }
+}

@@ -1,0 +1,53 @@
+//! A `group` block, and its ports.
+
+use outrigger_model::job::{Group, JobKind, MAX_COUNT, PortRequest};
+
+use super::{constraint, policies, task};
+use crate::block::Block;
+use crate::error::{Result, brief};
+
+pub(super) fn read(group: &Block, job: &Block, kind: JobKind, source: &str) -> Result<Group> {
+    let restart = policies::restart(group, policies::default_restart(kind))?;
+    Ok(Group {
+        name: group.label().to_owned(),
+        count: group.number("count", 0..=MAX_COUNT)?.unwrap_or(1),
+        meta: group.map("meta")?,
+        constraints: constraint::read_all(group)?,
+        ports: group.child("network").map(ports).transpose()?.unwrap_or_default(),
+        reschedule: policies::reschedule(job, group, kind)?,
+        shutdown_delay: group.duration("shutdown_delay")?.unwrap_or_default(),
+        tasks: group
+            .all("task")
+            .map(|it| task::read(it, restart, source))
+            .collect::<Result<_>>()?,
+    })
+}
+
+/// The group of a task that is written directly in the job.
+pub(super) fn around(task: &Block, job: &Block, kind: JobKind, source: &str) -> Result<Group> {
+    let empty = Block { labels: task.labels.clone(), ..Block::default() };
+    let tasks = vec![task::read(task, policies::default_restart(kind), source)?];
+    Ok(Group { tasks, ..read(&empty, job, kind, source)? })
+}
+
+fn ports(network: &Block) -> Result<Vec<PortRequest>> {
+    if let Some(mode) = network.text("mode")?.filter(|it| !matches!(it.as_str(), "" | "host")) {
+        let message = format!("the network `mode` {:?} is not supported", brief(&mode));
+        return Err(network.refuse("mode", message).hint("tasks share the node's: use \"host\""));
+    }
+    network.all("port").map(port).collect()
+}
+
+fn port(port: &Block) -> Result<PortRequest> {
+    if port.text("host_network")?.is_some_and(|it| !matches!(it.as_str(), "" | "default")) {
+        let problem = port.refuse("host_network", "`host_network` is not supported");
+        return Err(problem.hint("a node has only \"default\""));
+    }
+    // To Nomad these are ways to leave the key out.
+    let number = |key: &str, unset: &[i128]| match port.get(key, |it| it.integer())? {
+        Some(number) if unset.contains(&number) => Ok(None),
+        _ => port.number(key, 1..=u16::MAX),
+    };
+    let label = port.label().to_owned();
+    Ok(PortRequest { label, fixed: number("static", &[0])?, to: number("to", &[0, -1])? })
+}

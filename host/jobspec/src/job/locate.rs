@@ -1,0 +1,81 @@
+//! From errors that name a part of the job to the lines that it came from.
+
+use outrigger_model::job::JobError;
+
+use crate::block::{Attribute, Block};
+use crate::error::{Problem, brief};
+use crate::value::Value;
+
+pub(super) fn job_error(job: &Block, error: &JobError) -> Problem {
+    let (group, task) = find(job, error.group.as_deref(), error.task.as_deref());
+    let owner = task.or(group).unwrap_or(job);
+    let path = &error.path[..];
+    let key = |name: &str| path.first() == Some(&name.into());
+    let (span, _) = if key("restart") || key("reschedule") {
+        // It may have been inherited. Of equals the last wins, which is the innermost.
+        let owners = [Some(job), group, task].into_iter().flatten();
+        owners.map(|it| it.locate(path)).max_by_key(|(_, steps)| *steps).unwrap_or_default()
+    } else if key("port") {
+        owner.child("network").unwrap_or(owner).locate(path)
+    } else if path.get(1) == Some(&"crons".into()) {
+        let spellings = [job.locate(&["periodic".into(), "cron".into()]), job.locate(path)];
+        spellings.into_iter().max_by_key(|(_, steps)| *steps).unwrap_or_default()
+    } else {
+        owner.locate(path)
+    };
+    Problem { hint: error.hint.clone(), ..Problem::new(&error.problem).at(span) }
+}
+
+/// A driver's error is only text, so the line is that of the longest value that it quotes.
+pub(super) fn start_error(job: &Block, group: &str, task: &str, message: &str) -> Problem {
+    let problem = Problem::new(format!("task {:?} did not start: {message}", brief(task)));
+    let (_, Some(task)) = find(job, Some(group), Some(task)) else { return problem };
+    let config = task.child("config");
+    let settings = config.iter().flat_map(|config| &config.attributes);
+    let destinations = task.all("template").filter_map(|it| it.attribute("destination"));
+    let candidates = settings.chain(destinations).chain(task.attribute("user"));
+    let culprit = candidates.filter_map(|it| Some((quoted(it, message)?, it))).rev();
+    match culprit.max_by_key(|(length, _)| *length) {
+        Some((_, Attribute { key, outline, .. })) => {
+            let hint = match key.as_str() {
+                "command" => "check that the program exists, is executable and is allowed".into(),
+                key => format!("check the task's `{key}`"),
+            };
+            problem.hint(hint).at(outline.key.start..outline.value.end)
+        }
+        None => problem.hint("check the task's `config`").at(config.unwrap_or(task).span.clone()),
+    }
+}
+
+/// How many bytes of the attribute's value, or else of its key, the message holds.
+fn quoted(attribute: &Attribute, message: &str) -> Option<usize> {
+    let is_word = |it: char| it.is_alphanumeric() || it == '_';
+    let holds = |text: &&str| {
+        message.match_indices(*text).any(|(at, _)| {
+            let joins_left = message[..at].ends_with(is_word) && text.starts_with(is_word);
+            !text.is_empty() && !joins_left && !message[at + text.len()..].starts_with(is_word)
+        })
+    };
+    // What follows the last run-time reference is all that is sure to be there.
+    let value = match &attribute.value {
+        Value::Text(text) => text.rsplit('}').next(),
+        _ => None,
+    };
+    let by_key = || Some(attribute.key.as_str()).filter(holds).map(|_| 0);
+    value.filter(holds).map(str::len).or_else(by_key)
+}
+
+/// Of two with one name it finds the later, since that is the duplicate.
+fn find<'a>(
+    job: &'a Block,
+    group: Option<&str>,
+    task: Option<&str>,
+) -> (Option<&'a Block>, Option<&'a Block>) {
+    let named = |owner: &'a Block, kind: &str, name: Option<&str>| {
+        owner.all(kind).rfind(|block| Some(block.label()) == name)
+    };
+    match named(job, "group", group) {
+        Some(group) => (Some(group), named(group, "task", task)),
+        None => (None, named(job, "task", group)),
+    }
+}

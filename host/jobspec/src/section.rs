@@ -1,0 +1,151 @@
+//! Which keys a block takes, and what is said of the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::block::Block;
+use crate::error::{Problem, Result, Span, brief};
+
+/// A kind of block. Its lists of names are separated by spaces.
+#[derive(Clone, Copy)]
+pub(crate) struct Section {
+    pub name: &'static str,
+    pub form: Form,
+    pub attributes: &'static str,
+    pub blocks: &'static [Section],
+    /// Those of its attributes and blocks that have no effect.
+    pub ignored: &'static str,
+    /// Keys that Nomad has, each with what to do instead.
+    pub refused: &'static [(&'static str, &'static str)],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Single,
+    Repeated,
+    /// Repeated, each with a label.
+    Named,
+    /// A single block whose keys someone else checks.
+    Free,
+    /// The same, or an attribute that holds a map.
+    Map,
+}
+
+/// Each ignored key, with the offset of its first use.
+pub(crate) type Ignored = BTreeMap<String, usize>;
+
+/// A key as it was written.
+struct Entry<'a> {
+    key: &'a str,
+    span: &'a Span,
+    block: Option<&'a Block>,
+}
+
+impl Section {
+    pub const fn new(name: &'static str, form: Form, attributes: &'static str) -> Self {
+        Self { name, form, attributes, blocks: &[], ignored: "", refused: &[] }
+    }
+
+    /// Checks a whole file, and reports the first mistake in it.
+    pub fn check(&self, file: &Block) -> Result<Ignored> {
+        let mut ignored = Ignored::new();
+        self.check_block(file, self, Some(&mut ignored)).map(|()| ignored)
+    }
+
+    /// `ignored` is `None` within a block that is ignored as a whole.
+    fn check_block(
+        &self,
+        block: &Block,
+        root: &Self,
+        mut ignored: Option<&mut Ignored>,
+    ) -> Result<()> {
+        let attributes = block.attributes.iter().map(|it| (&it.key, &it.outline.key, None));
+        let blocks = block.blocks.iter().map(|it| (&it.name, &it.span, Some(it)));
+        let mut entries: Vec<Entry<'_>> =
+            attributes.chain(blocks).map(|(key, span, block)| Entry { key, span, block }).collect();
+        entries.sort_by_key(|entry| entry.span.start);
+        let mut seen = BTreeSet::new();
+        for entry in entries {
+            let is_repeat = !seen.insert(entry.key);
+            let section = self.check_entry(&entry, is_repeat, root);
+            let section = section.map_err(|problem| problem.at(entry.span.clone()))?;
+            let mut ignored = ignored.as_deref_mut();
+            if let Some(ignored) = ignored.take_if(|_| lists(self.ignored, entry.key)) {
+                ignored.entry(entry.key.to_owned()).or_insert(entry.span.start);
+            }
+            if let Some((section, block)) = section.zip(entry.block) {
+                section.check_block(block, root, ignored)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the section that the entry's own keys are to be checked against.
+    fn check_entry(
+        &self,
+        entry: &Entry<'_>,
+        is_repeat: bool,
+        root: &Self,
+    ) -> Result<Option<&Self>> {
+        let key = entry.key;
+        let refuse = |message: String, hint: String| Err(Problem::new(message).hint(hint));
+        let Some(section) = self.blocks.iter().find(|section| section.name == key) else {
+            return match (lists(self.attributes, key), entry.block) {
+                (true, None) => Ok(None),
+                (true, Some(_)) => {
+                    refuse(format!("`{key}` is not a block"), format!("write: {key} = ..."))
+                }
+                (false, _) => Err(self.unknown(key, root)),
+            };
+        };
+        let is_named = section.form == Form::Named;
+        let usage = || format!("write: {key} {}{{ ... }}", if is_named { "\"name\" " } else { "" });
+        match entry.block {
+            _ if is_repeat && !matches!(section.form, Form::Repeated | Form::Named) => {
+                refuse(format!("`{key}` is given twice"), "join them into one".to_owned())
+            }
+            None if section.form == Form::Map => Ok(None),
+            None => refuse(format!("`{key}` is a block, and takes no `=`"), usage()),
+            Some(block) if block.labels.len() != usize::from(is_named) => refuse(
+                format!("`{key}` takes {} label", if is_named { "one" } else { "no" }),
+                usage(),
+            ),
+            Some(_) => Ok(Some(section).filter(|it| !matches!(it.form, Form::Free | Form::Map))),
+        }
+    }
+
+    fn unknown(&self, key: &str, root: &Self) -> Problem {
+        if let Some((_, instead)) = self.refused.iter().find(|(keys, _)| lists(keys, key)) {
+            return Problem::new(format!("`{key}` is not supported")).hint(*instead);
+        }
+        let problem = Problem::new(format!("unknown key `{}` {}", brief(key), self.place()));
+        let mut homes = BTreeSet::new();
+        root.find_homes(key, &mut homes);
+        if homes.is_empty() {
+            return problem.suggest(key, self.keys());
+        }
+        problem.hint(format!("it belongs {}", Vec::from_iter(homes).join(" or ")))
+    }
+
+    fn find_homes(&self, key: &str, homes: &mut BTreeSet<String>) {
+        if self.keys().any(|known| known == key) {
+            homes.insert(self.place());
+        }
+        let in_use = self.blocks.iter().filter(|section| !lists(self.ignored, section.name));
+        in_use.for_each(|section| section.find_homes(key, homes));
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.attributes.split_whitespace().chain(self.blocks.iter().map(|section| section.name))
+    }
+
+    fn place(&self) -> String {
+        match self.name {
+            "" => "at the top of the file".to_owned(),
+            name => format!("in `{name}`"),
+        }
+    }
+}
+
+fn lists(names: &str, name: &str) -> bool {
+    names.split(' ').any(|listed| listed == name)
+}

@@ -1,0 +1,104 @@
+//! Parses HCL, and explains why it does not parse.
+
+mod scan;
+
+use hcl_edit::Span as _;
+use hcl_edit::expr::Expression;
+use hcl_edit::parser;
+use hcl_edit::structure::{Block, Body};
+
+use self::scan::Scan;
+use crate::Source;
+use crate::error::{Error, Problem, Result, Span, brief};
+
+/// Only what is used of it is ever mapped. Unoptimised, the deepest file takes a few megabytes.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Parses `source` and hands it to `read`. Both recurse, within limits, so they get a stack that
+/// is known to be large enough instead of the caller's.
+pub(crate) fn read<T: Send>(
+    source: &Source,
+    read: impl FnOnce(&Body) -> Result<T> + Send,
+) -> Result<T, Error> {
+    let work = || {
+        let body = parse(source.text(), parser::parse_body);
+        body.and_then(|body| read(&body)).map_err(|problem| problem.render(source))
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread =
+            thread.map_err(|it| Error::plain(format!("cannot read {}: {it}", source.name())))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+pub(crate) fn expression(text: &str) -> Result<Expression> {
+    parse(text, parser::parse_expr)
+}
+
+/// A block's name and labels.
+pub(crate) fn header(block: &Block) -> Span {
+    let name = block.ident.span().unwrap_or_default();
+    name.start..block.labels.last().and_then(|label| label.span()).unwrap_or(name).end
+}
+
+fn parse<T>(text: &str, parser: fn(&str) -> Result<T, parser::Error>) -> Result<T> {
+    let scan = Scan::of(text);
+    match (parser(&scan.text_to_parse()), &scan.fault) {
+        (Ok(parsed), None) => Ok(parsed),
+        (Ok(_), Some(fault)) => Err(fault.problem.clone()),
+        (Err(error), _) => Err(explain(text, &error, scan)),
+    }
+}
+
+fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
+    let at = text.floor_char_boundary(error.location().offset());
+    let message = error.message();
+    if message.contains("at most") {
+        let limit = message.split_once("expected ").map_or(message, |(_, limit)| limit);
+        return Problem::new(format!("this nests too deeply: the limit is {limit}")).at(at..at + 1);
+    }
+    if let Some(span) = scan.interpolations.iter().rfind(|span| span.contains(&at)) {
+        return not_an_expression(text, span.clone());
+    }
+    if let Some(fault) = scan.fault.filter(|fault| fault.explains_from <= at) {
+        return fault.problem;
+    }
+    let rest = text[at..].trim_start_matches([' ', '\t']);
+    let at = text.len() - rest.len();
+    let is_word = |it: char| it.is_alphanumeric() || "_-".contains(it);
+    let word = rest.split(|it| !is_word(it)).next().unwrap_or_default();
+    let (problem, hint) = if message.contains("redefined") {
+        ("this key is set twice".to_owned(), "keep one of them")
+    } else if message.contains("escape sequence") {
+        ("unknown escape in a string".to_owned(), "write a backslash as `\\\\`")
+    } else if rest.starts_with(['\'', '\u{2018}', '\u{201c}']) {
+        ("a string needs plain double quotes".to_owned(), "write \"text\"")
+    } else if rest.starts_with(|it: char| it.is_whitespace() && !it.is_ascii()) {
+        ("this is not a plain space".to_owned(), "replace it with one")
+    } else if rest.starts_with(['"', '.']) && message.contains("`{`, `=`")
+        || rest.starts_with('"') && message.contains("block body")
+    {
+        let hint = "for other keys use a map, as in: env = { \"a.b\" = \"c\" }";
+        ("a key in a block must be a plain name".to_owned(), hint)
+    } else if at == text.len() - text.trim_start().len() && rest.starts_with('{') {
+        ("this is JSON, and the file must be HCL".to_owned(), "write blocks, as in: name { ... }")
+    } else if message.starts_with("invalid expression") {
+        ("expected a value".to_owned(), "write a \"string\", number, bool, [list] or {map}")
+    } else {
+        let hint = "each `key = value` and each block goes on a line of its own, \
+                    and the items of a list are separated by commas";
+        (format!("not valid HCL: {message}"), hint)
+    };
+    Problem::new(problem).hint(hint).at(at..at + word.len().max(1))
+}
+
+fn not_an_expression(text: &str, span: Span) -> Problem {
+    let written = text[span.start..].split_inclusive(['}', '\n']).next().unwrap_or_default();
+    let span = span.start..span.start + written.len();
+    let written = brief(written.trim_end());
+    let marker = &written[..1];
+    Problem::new(format!("`{written}` is not valid HCL"))
+        .hint(format!("to pass it on as it is, as for a shell, write `{marker}{written}`"))
+        .at(span)
+}

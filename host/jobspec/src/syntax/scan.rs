@@ -1,0 +1,196 @@
+//! A pass over quotes, heredocs and brackets, ahead of the parser.
+//!
+//! The parser reports where it gave up, which for something left open is far from the mistake. It
+//! also lets a string run over lines, and ends some heredocs elsewhere than Nomad does.
+
+use crate::error::{Problem, Span, brief};
+
+#[derive(Default)]
+pub(super) struct Scan {
+    /// The text, with what the parser would misread replaced by as many bytes.
+    masked: Vec<u8>,
+    /// Each `${...}` and `%{...}`, in order. One that is never closed has no end.
+    pub interpolations: Vec<Span>,
+    pub fault: Option<Fault>,
+}
+
+pub(super) struct Fault {
+    pub problem: Problem,
+    /// A parser that gave up before this offset met some other mistake first.
+    pub explains_from: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Open<'a> {
+    Bracket,
+    Quote,
+    Heredoc { delimiter: &'a str },
+    Interpolation { index: usize },
+}
+
+impl Scan {
+    pub fn of(text: &str) -> Self {
+        let scan = Self { masked: text.into(), ..Self::default() };
+        let mut scanner = Scanner { text, at: 0, open: Vec::new(), scan };
+        scanner.scan.fault = scanner.run().err();
+        scanner.scan
+    }
+
+    pub fn text_to_parse(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.masked)
+    }
+}
+
+struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    /// With the offset of each.
+    open: Vec<(usize, Open<'a>)>,
+    scan: Scan,
+}
+
+/// How many bytes were dealt with.
+type Step = Result<usize, Fault>;
+
+impl<'a> Scanner<'a> {
+    fn run(&mut self) -> Result<(), Fault> {
+        while self.at < self.text.len() {
+            let rest = &self.text[self.at..];
+            let length = match self.open.last() {
+                Some(&(start, Open::Quote)) => self.quoted(rest, start)?,
+                Some(&(start, Open::Heredoc { delimiter })) => {
+                    self.heredoc(rest, start, delimiter)?
+                }
+                _ => self.code(rest)?,
+            };
+            self.at = self.text.ceil_char_boundary(self.at + length);
+        }
+        match self.open.last() {
+            None => Ok(()),
+            Some(&(start, Open::Quote)) => Err(unclosed_string(start)),
+            Some(&(start, Open::Heredoc { delimiter })) => {
+                let hint = format!("end it with a line that holds only {}", brief(delimiter));
+                Err(fault(start..start + 2, "this heredoc is never closed", hint))
+            }
+            Some(&(start, _)) => Err(Fault {
+                explains_from: self.text.trim_end().len().saturating_sub(1),
+                ..fault(start..start + 1, "this bracket is never closed", "close it, or one in it")
+            }),
+        }
+    }
+
+    fn code(&mut self, rest: &'a str) -> Step {
+        match rest.as_bytes() {
+            [b'#', ..] | [b'/', b'/', ..] => return Ok(line(rest).len()),
+            [b'/', b'*', ..] => {
+                let span = self.at..self.at + 2;
+                let unclosed = || fault(span, "this comment is never closed", "end it with `*/`");
+                return rest[2..].find("*/").map(|end| end + 4).ok_or_else(unclosed);
+            }
+            [b'<', b'<', ..] => return self.start_heredoc(rest),
+            [b'"', ..] => self.open.push((self.at, Open::Quote)),
+            [b'{' | b'[' | b'(', ..] => self.open.push((self.at, Open::Bracket)),
+            [b'}' | b']' | b')', ..] => match self.open.pop() {
+                Some((_, Open::Interpolation { index })) => {
+                    self.scan.interpolations[index].end = self.at + 1;
+                }
+                Some(_) => {}
+                None => {
+                    let span = self.at..self.at + 1;
+                    return Err(fault(span, "this bracket closes nothing", "remove it"));
+                }
+            },
+            _ => {}
+        }
+        Ok(1)
+    }
+
+    fn quoted(&mut self, rest: &str, start: usize) -> Step {
+        match rest.as_bytes() {
+            [b'\n', ..] | [b'\\', b'\n', ..] => Err(unclosed_string(start)),
+            [b'\\', ..] => Ok(2),
+            [b'"', ..] => {
+                self.open.pop();
+                Ok(1)
+            }
+            _ => self.template(rest),
+        }
+    }
+
+    fn start_heredoc(&mut self, rest: &'a str) -> Step {
+        let head = line(rest);
+        let delimiter = head[2..].strip_prefix('-').unwrap_or(&head[2..]);
+        let is_name = delimiter.chars().all(|it| it.is_alphanumeric() || "_-".contains(it));
+        if delimiter.is_empty() || !is_name {
+            let hint = "write it as `<<EOF`, with no quotes and nothing after it, not even a space";
+            let span = self.at..self.at + head.len();
+            return Err(fault(span, "a heredoc starts with a name that ends the line", hint));
+        }
+        self.open.push((self.at, Open::Heredoc { delimiter }));
+        Ok(head.len() + 1)
+    }
+
+    fn heredoc(&mut self, rest: &str, start: usize, delimiter: &str) -> Step {
+        if self.text[..self.at].ends_with('\n') {
+            let line = line(rest);
+            let content = line.trim_start_matches([' ', '\t']);
+            if content.trim_end_matches([' ', '\t']) == delimiter {
+                // The parser would run an empty heredoc on to the end of the next one.
+                if !self.text[start..self.at - 1].contains('\n') {
+                    self.scan.masked[start..self.at + line.len()].fill(b' ');
+                    self.scan.masked[start..start + 2].fill(b'"');
+                }
+                self.open.pop();
+                return Ok(line.len());
+            }
+            // It would end one at a line that only begins with the delimiter. The evaluator takes
+            // a heredoc's text from the source, so the mask never shows.
+            if content.starts_with(delimiter) {
+                let at = self.at + line.len() - content.len();
+                self.scan.masked[at..at + delimiter.len()].fill(b'.');
+            }
+        }
+        self.template(rest)
+    }
+
+    fn template(&mut self, rest: &str) -> Step {
+        match rest.as_bytes() {
+            [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => Ok(3),
+            [b'%', b'{', ..] if !is_directive(&rest[2..]) => {
+                // The parser may go back a long way before it gives up on this.
+                let problem = super::not_an_expression(self.text, self.at..self.at + 2);
+                Err(Fault { problem, explains_from: 0 })
+            }
+            [b'$' | b'%', b'{', ..] => {
+                let index = self.scan.interpolations.len();
+                self.scan.interpolations.push(self.at..usize::MAX);
+                self.open.push((self.at, Open::Interpolation { index }));
+                Ok(2)
+            }
+            [_, plain @ ..] if !rest.starts_with('\n') => {
+                let is_special = |it: &u8| matches!(it, b'$' | b'%' | b'"' | b'\\' | b'\n');
+                Ok(1 + plain.iter().position(is_special).unwrap_or(plain.len()))
+            }
+            _ => Ok(1),
+        }
+    }
+}
+
+fn line(text: &str) -> &str {
+    text.split('\n').next().unwrap_or_default()
+}
+
+fn is_directive(inside: &str) -> bool {
+    let inside = inside.trim_start_matches('~').trim_start();
+    let word = inside.split(|it: char| !it.is_alphanumeric() && it != '_').next();
+    matches!(word, Some("if" | "else" | "endif" | "for" | "endfor"))
+}
+
+fn fault(span: Span, message: &str, hint: impl Into<String>) -> Fault {
+    Fault { explains_from: span.start, problem: Problem::new(message).hint(hint).at(span) }
+}
+
+fn unclosed_string(start: usize) -> Fault {
+    let hint = "close it with `\"`, or use a heredoc (`<<EOF`) for several lines";
+    fault(start..start + 1, "this string is not closed on its line", hint)
+}
