@@ -15,6 +15,7 @@ const DEFAULT_STOP_SIGNAL: &str = "SIGINT";
 #[derive(Deserialize, JsonSchema)]
 struct Config {
     /// The program: a path, or a name sought in the task's `local`, its directory, then PATH.
+    #[schemars(length(min = 1))]
     command: String,
     /// The program's arguments.
     #[serde(default)]
@@ -56,9 +57,9 @@ impl Handle for Spawned {
     const VERSION: u32 = 1;
 }
 
-struct RawExec;
+struct ProcessDriver;
 
-impl Driver for RawExec {
+impl Driver for ProcessDriver {
     const NAME: &'static str = "raw_exec";
     const VERSION: &'static str = env!("CARGO_PKG_VERSION");
 
@@ -73,9 +74,6 @@ impl Driver for RawExec {
 
     fn start(task: &Task<Self>) -> Result<Spawned> {
         let config = task.config()?;
-        if config.command.is_empty() {
-            return Err(Error::Invalid("command is empty".to_owned()));
-        }
         let handle = Spawned::default();
         process::spawn(task, &handle.process, config.prepare(&config.command, &config.args)?)?;
         Ok(handle)
@@ -120,13 +118,13 @@ impl Driver for RawExec {
     }
 }
 
-impl Signals for RawExec {
+impl Signals for ProcessDriver {
     fn signal(task: &Task<Self>, handle: Spawned, signal: &str) -> Result<()> {
         process::signal(task, &handle.process, signal)
     }
 }
 
-impl Exec for RawExec {
+impl Exec for ProcessDriver {
     fn enter(task: &Task<Self>, _: Spawned, argv: &[String], _tty: bool) -> Result<Command> {
         let Some((program, args)) = argv.split_first() else {
             return Err(Error::Invalid("there is no command to run".to_owned()));
@@ -135,4 +133,4 @@ impl Exec for RawExec {
     }
 }
 
-outrigger_driver::export!(RawExec, signals, exec);
+outrigger_driver::export!(ProcessDriver, signals, exec);

@@ -24,3 +24,16 @@ impl Error {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Error::{Denied, Failed, Invalid, Unavailable};
+
+    #[test]
+    fn only_a_denial_survives_into_unavailable() {
+        for kind in [Invalid, Failed, Unavailable] {
+            assert_eq!(kind("why".into()).into_unavailable(), Unavailable("why".into()));
+        }
+        assert_eq!(Denied("why".into()).into_unavailable(), Denied("why".into()));
+    }
+}
