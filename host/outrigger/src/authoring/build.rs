@@ -1,0 +1,129 @@
+//! `outrigger driver build`: runs a project's own toolchain.
+
+mod go;
+mod project;
+mod python;
+mod rust;
+mod tool;
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::project::Project;
+use self::tool::Tool;
+use super::Language;
+
+const OUTPUT: &str = "driver.wasm";
+/// Where a toolchain leaves the component. It becomes [`OUTPUT`] only if all went well.
+const STAGED: &str = "build/driver.wasm";
+/// The magic number, then a version of two bytes, then the layer: 0 is a core module.
+const COMPONENT_LAYER: [u8; 2] = [1, 0];
+
+/// The first of these files that a folder holds tells its language. A project may have a later
+/// one too, for its tools.
+const MANIFESTS: [(&str, Language); 5] = [
+    ("Cargo.toml", Language::Rust),
+    ("go.mod", Language::Go),
+    ("pyproject.toml", Language::Python),
+    ("package.json", Language::Js),
+    ("Makefile", Language::C),
+];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The driver's folder.
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+}
+
+pub fn run(Args { dir }: &Args) -> Result<()> {
+    let project = Project::open(dir)?;
+    let language = language_of(&project)?;
+    tool::require(&project, tools(language))?;
+    let output = dir.strip_prefix(".").unwrap_or(dir).join(OUTPUT);
+    let component = build(&project, language).with_context(|| {
+        if output.exists() {
+            format!("the build failed, and {} is still the earlier one", output.display())
+        } else {
+            "the build failed".to_owned()
+        }
+    })?;
+    publish(&project, &component).with_context(|| format!("cannot write {}", output.display()))?;
+    eprintln!("Built a driver in {language}, of {} KiB", component.len().div_ceil(1024));
+    Ok(writeln!(std::io::stdout(), "{}", output.display())?)
+}
+
+fn language_of(project: &Project) -> Result<Language> {
+    match MANIFESTS.iter().find(|(manifest, _)| project.path(manifest).is_file()) {
+        Some((_, language)) => Ok(*language),
+        None => bail!(
+            "{} is not a driver's folder: it has none of {}. `outrigger driver new` makes one",
+            project.dir().display(),
+            MANIFESTS.map(|(manifest, _)| manifest).join(", ")
+        ),
+    }
+}
+
+fn tools(language: Language) -> &'static [Tool] {
+    match language {
+        Language::Rust => &[Tool::Rust, Tool::WasmTarget],
+        Language::Python => &[Tool::Python],
+        Language::Js => &[Tool::Node],
+        Language::C => &[Tool::Make, Tool::Python, Tool::Rust, Tool::WasmTarget, Tool::WitBindgen],
+        Language::Go => &[Tool::Go, Tool::Node, Tool::WitBindgen],
+    }
+}
+
+fn build(project: &Project, language: Language) -> Result<Vec<u8>> {
+    let built = match language {
+        Language::Rust => rust::build(project)?,
+        Language::Python => staged(project, python::build)?,
+        Language::Js => staged(project, build_js)?,
+        Language::C => staged(project, build_c)?,
+        Language::Go => staged(project, go::build)?,
+    };
+    let bytes = fs::read(&built).with_context(|| format!("it left no {}", built.display()))?;
+    ensure!(
+        bytes.starts_with(b"\0asm") && bytes.get(6..8) == Some(&COMPONENT_LAYER),
+        "{} is not a WebAssembly component",
+        built.display()
+    );
+    Ok(bytes)
+}
+
+fn staged(project: &Project, build: fn(&Project) -> Result<()>) -> Result<PathBuf> {
+    // Every template but Rust's has this, and a folder that merely has a Makefile does not.
+    ensure!(project.path("wit").is_dir(), "{} has no wit folder", project.dir().display());
+    project.make_dir("build")?;
+    project.remove(STAGED)?;
+    build(project)?;
+    Ok(project.path(STAGED))
+}
+
+fn build_js(project: &Project) -> Result<()> {
+    project.run(project.command("npm").args([
+        "install",
+        "--include=dev",
+        "--no-audit",
+        "--no-fund",
+    ]))?;
+    project.run(project.command("npm").args(["run", "build"]))
+}
+
+fn build_c(project: &Project) -> Result<()> {
+    python::install_requirements(project)?;
+    project.run(project.command("make").arg(STAGED))
+}
+
+/// By rename, so that no one ever loads half a component.
+fn publish(project: &Project, component: &[u8]) -> Result<()> {
+    let mode = fs::Permissions::from_mode(0o666);
+    let mut file = tempfile::Builder::new().permissions(mode).tempfile_in(project.dir())?;
+    file.write_all(component)?;
+    file.persist(project.path(OUTPUT))?;
+    Ok(())
+}

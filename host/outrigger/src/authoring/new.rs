@@ -1,0 +1,53 @@
+//! `outrigger driver new`.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use outrigger_model::driver::check_name;
+
+use super::Language;
+use super::template::{self, Files};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The driver's name, and the folder to make for it.
+    name: String,
+    /// The language to write it in.
+    #[arg(long, value_enum)]
+    lang: Language,
+}
+
+pub fn run(Args { name, lang }: &Args) -> Result<()> {
+    check_name(name).map_err(|problem| anyhow!(problem))?;
+    let dir = Path::new(name);
+    match fs::create_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!("{name} already exists here: choose another name, or move it away")
+        }
+        created => created.with_context(|| format!("cannot make the folder {name}"))?,
+    }
+    if let Err(error) = write(dir, &template::files(*lang, name)) {
+        // Half a project would only stand in the way of the next try.
+        let _ = fs::remove_dir_all(dir);
+        return Err(error).with_context(|| format!("cannot write the files of {name}"));
+    }
+    eprintln!(
+        "Made {name}, a driver in {lang}. Next:
+
+  cd {name}
+  outrigger driver build
+  outrigger driver test driver.wasm --allow-spawn '*' --allow-user \"$(id -un)\""
+    );
+    Ok(())
+}
+
+fn write(dir: &Path, files: &Files) -> io::Result<()> {
+    for (path, text) in files {
+        let path = dir.join(path);
+        fs::create_dir_all(path.parent().unwrap_or(dir))?;
+        fs::write(path, text)?;
+    }
+    Ok(())
+}
