@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::grants::Settings;
 use crate::recovery::{Recovered, Witness};
+use crate::task::Mount;
 use crate::{DriverError, Exit, Handle, Outcome, Signal, TaskSpec, after};
 
 /// A restart is a new attempt with a new id.
@@ -31,7 +32,7 @@ pub struct Status {
     pub state: State,
     pub cleanup: Cleanup,
     /// Set as the attempt starts.
-    pub pinned: Option<Pinned>,
+    pub pinned: Option<Arc<Pinned>>,
     pub handle: Option<Handle>,
     pub log_cursor: Option<String>,
     pub pid: Option<u32>,
@@ -80,9 +81,13 @@ impl fmt::Display for State {
     }
 }
 
-/// The driver's settings and sockets as they were at the start, kept for the whole attempt.
+/// What depends on the driver's build and options, as it was at the start. It is kept for the
+/// whole attempt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pinned {
+    /// The task's config, converted to the schema's types and with its defaults.
+    pub config: serde_json::Value,
+    pub mounts: Vec<Mount>,
     pub settings: Settings,
     pub sockets: BTreeMap<String, PathBuf>,
 }
@@ -175,7 +180,7 @@ impl Attempt {
 
     /// Ended and cleaned up, as far as it ever will be. Only now may another attempt follow.
     pub fn is_finished(&self) -> bool {
-        self.status.state == State::Ended && self.status.cleanup == Cleanup::Done
+        self.status.is_finished()
     }
 
     /// The exit, once the attempt has ended. `None` also if it never started.
@@ -185,11 +190,19 @@ impl Attempt {
 
     /// Whether its start failed in a way that another attempt would only repeat.
     pub fn is_hopeless(&self) -> bool {
-        matches!(self.status.start_error, Some(DriverError::Invalid(_) | DriverError::Denied(_)))
+        self.status.is_hopeless()
     }
 }
 
 impl Status {
+    pub fn is_finished(&self) -> bool {
+        self.state == State::Ended && self.cleanup == Cleanup::Done
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        matches!(self.start_error, Some(DriverError::Invalid(_) | DriverError::Denied(_)))
+    }
+
     /// Records a stop. A second one keeps the first reason, and can only bring the times forward.
     pub fn request_stop(&mut self, stop: Stop) {
         match &mut self.stop {
@@ -206,7 +219,10 @@ impl Status {
         self.state = State::Ended;
         self.pid = None;
         self.leaked_at = None;
-        self.ended_at = Some(self.exit.as_ref().and_then(|exit| exit.at).unwrap_or(now));
+        let ended_at = self.exit.as_ref().and_then(|exit| exit.at).unwrap_or(now);
+        self.ended_at = Some(ended_at);
+        // A quick task can end before its start has been noted.
+        self.started_at = self.started_at.map(|started_at| started_at.min(ended_at));
     }
 }
 

@@ -1,0 +1,178 @@
+//! The layout of a data directory, and the lock on it.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use outrigger_store::Durability;
+
+use crate::{Component, Error};
+
+/// A task that runs as another user must pass through to its directory, but may list nothing.
+pub(crate) const PASSABLE: u32 = 0o711;
+pub(crate) const PRIVATE: u32 = 0o700;
+
+#[derive(Clone, Debug)]
+pub struct DataDir {
+    root: PathBuf,
+}
+
+impl DataDir {
+    /// Only names paths: nothing is created or checked.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.root.join("agent.sock")
+    }
+
+    pub fn allocs(&self) -> PathBuf {
+        self.root.join("allocs")
+    }
+
+    pub fn alloc_dir(&self, alloc: &str) -> PathBuf {
+        self.allocs().join(alloc)
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
+    pub(crate) fn store(&self) -> PathBuf {
+        self.root.join("store.db")
+    }
+
+    pub(crate) fn keeper_records(&self) -> PathBuf {
+        self.root.join("keeper")
+    }
+
+    fn components(&self) -> PathBuf {
+        self.root.join("drivers")
+    }
+
+    fn component(&self, digest: &str) -> PathBuf {
+        self.components().join(digest).with_extension("wasm")
+    }
+
+    /// Creates what is missing. The directory is this process's until the file is closed.
+    pub(crate) fn claim(root: &Path) -> Result<(Self, File), Error> {
+        let create = |dir: &Path, mode| {
+            create_dir(dir, mode).map_err(|error| Error::io("create", dir, &error))
+        };
+        create(root, PASSABLE)?;
+        let dir = Self::at(root.canonicalize().map_err(|error| Error::io("open", root, &error))?);
+        if dir.root.to_str().is_none() {
+            return Err(Error::Invalid(format!("{} is not valid UTF-8", dir.root.display())));
+        }
+        let lock = dir.lock()?;
+        create(&dir.allocs(), PASSABLE)?;
+        for private in [dir.logs(), dir.keeper_records(), dir.components()] {
+            create(&private, PRIVATE)?;
+        }
+        Ok((dir, lock))
+    }
+
+    fn lock(&self) -> Result<File, Error> {
+        let path = self.root.join("lock");
+        let failed = |error| Error::io("lock", &path, &error);
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(0o600);
+        let mut file = options.open(&path).map_err(failed)?;
+        match file.try_lock() {
+            Ok(()) => {
+                // Only for the message below, so a full disk need not keep the host from starting.
+                let _ = file.write_all(format!("{:<10}\n", std::process::id()).as_bytes());
+                Ok(file)
+            }
+            Err(TryLockError::Error(error)) => Err(failed(error)),
+            Err(TryLockError::WouldBlock) => {
+                let mut holder = String::new();
+                let _ = file.read_to_string(&mut holder);
+                let holder = holder.trim().parse::<u32>().map(|pid| format!(" (pid {pid})"));
+                Err(Error::Refused(format!(
+                    "another agent{} is already using {}. Stop it first, or choose another data \
+                     directory",
+                    holder.unwrap_or_default(),
+                    self.root.display(),
+                )))
+            }
+        }
+    }
+
+    pub(crate) fn keep_component(
+        &self,
+        component: &Component,
+        durability: Durability,
+    ) -> Result<(), Error> {
+        let path = self.component(component.digest());
+        let draft = path.with_extension("draft");
+        let sync = |file: File| match durability {
+            Durability::PowerLoss => file.sync_all(),
+            Durability::ProcessDeath => Ok(()),
+        };
+        let publish = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(component.bytes())?;
+            sync(file)?;
+            fs::rename(&draft, &path)?;
+            sync(File::open(self.components())?)
+        };
+        publish().map_err(|error| {
+            let _ = fs::remove_file(&draft);
+            Error::io("write", &path, &error)
+        })
+    }
+
+    pub(crate) fn read_component(&self, digest: &str) -> Result<Component, Error> {
+        let path = self.component(digest);
+        let component = Component::read(&path)?;
+        if component.digest() != digest {
+            return Err(Error::Failed(format!("{} is damaged", path.display())));
+        }
+        Ok(component)
+    }
+
+    /// Deletes the copies of all other builds. What cannot be deleted only costs space.
+    pub(crate) fn prune_components(&self, in_use: &[String]) {
+        let in_use: Vec<PathBuf> = in_use.iter().map(|digest| self.component(digest)).collect();
+        for entry in fs::read_dir(self.components()).into_iter().flatten().flatten() {
+            if !in_use.contains(&entry.path()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+/// Gives a new directory exactly `mode`, whatever the umask. One that exists is left as it is.
+fn create_dir(dir: &Path, mode: u32) -> io::Result<()> {
+    if dir.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().recursive(true).mode(mode).create(dir)?;
+    fs::set_permissions(dir, Permissions::from_mode(mode))
+}
+
+/// Removes a tree without following links, even where a task took away its own write permission.
+pub(crate) fn remove_tree(dir: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mut pending = vec![dir.to_owned()];
+            while let Some(dir) = pending.pop() {
+                fs::set_permissions(&dir, Permissions::from_mode(PRIVATE))?;
+                for entry in fs::read_dir(dir)? {
+                    let entry = entry?;
+                    pending.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+                }
+            }
+            fs::remove_dir_all(dir)
+        }
+        other => other,
+    }
+}

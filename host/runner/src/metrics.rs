@@ -1,0 +1,88 @@
+//! Prometheus metrics. Driver names are the only labels from outside, and are checked at load.
+
+use std::time::Instant;
+
+use outrigger_model::{Outcome, State};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Registry, Unit};
+
+use crate::CallKind;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    tasks: Family<Labels<1>, Gauge>,
+    recoveries: Family<Labels<1>, Counter>,
+    crashes: Family<Labels<1>, Counter>,
+    call_times: Family<Labels<2>, Histogram>,
+    instances: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut it = Self {
+            registry: Registry::with_prefix("outrigger"),
+            tasks: Family::default(),
+            recoveries: Family::default(),
+            crashes: Family::default(),
+            call_times: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.000_1, 4.0, 10))
+            }),
+            instances: Gauge::default(),
+        };
+        let registry = &mut it.registry;
+        registry.register("tasks", "Attempts by observed state", it.tasks.clone());
+        registry.register("recoveries", "Recoveries by outcome", it.recoveries.clone());
+        registry.register("driver_crashes", "Calls that ended in a crash", it.crashes.clone());
+        registry.register("driver_instances", "Wasm instances alive now", it.instances.clone());
+        let (help, times) = ("Calls to drivers", it.call_times.clone());
+        registry.register_with_unit("driver_call_duration", help, Unit::Seconds, times);
+        for outcome in [Outcome::Reattached, Outcome::Gone, Outcome::Destroyed, Outcome::Leaked] {
+            it.recoveries.get_or_create(&[("outcome", outcome.to_string())]).inc_by(0);
+        }
+        it
+    }
+
+    pub fn count_recovery(&self, outcome: Outcome) {
+        self.recoveries.get_or_create(&[("outcome", outcome.to_string())]).inc();
+    }
+
+    pub fn crashes(&self, driver: &str) -> Counter {
+        self.crashes.get_or_create_owned(&[("driver", driver.to_owned())])
+    }
+
+    /// Measures a call until the result is dropped.
+    pub fn time_call(&self, driver: &str, kind: CallKind) -> CallTimer<'_> {
+        let labels = [("driver", driver.to_owned()), ("call", kind.to_string())];
+        self.instances.inc();
+        let times = self.call_times.get_or_create_owned(&labels);
+        CallTimer { began: Instant::now(), times, instances: &self.instances }
+    }
+
+    pub fn encode(&self, tasks: &[(State, u64)]) -> String {
+        for (state, count) in tasks {
+            self.tasks.get_or_create(&[("state", state.to_string())]).set(count.cast_signed());
+        }
+        let mut text = String::new();
+        let _strings_cannot_fail =
+            prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}
+
+pub(crate) struct CallTimer<'a> {
+    began: Instant,
+    times: Histogram,
+    instances: &'a Gauge,
+}
+
+impl Drop for CallTimer<'_> {
+    fn drop(&mut self) {
+        self.instances.dec();
+        self.times.observe(self.began.elapsed().as_secs_f64());
+    }
+}

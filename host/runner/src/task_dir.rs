@@ -1,0 +1,193 @@
+//! A task's directory. Tasks and drivers write there, so no link in it is ever followed.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path};
+
+use outrigger_keeper::Account;
+use outrigger_model::task::{Mount, SHARED_DIR, TaskFile};
+use outrigger_model::{DriverError, TaskSpec};
+use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+
+use crate::data_dir::{PASSABLE, PRIVATE};
+
+/// A container may run as any user. The task's directory above these keeps the node's users out.
+const OPEN: u32 = 0o777;
+
+/// Creates the directories and writes the templates, which become `owner`'s. It can be repeated.
+pub(crate) fn prepare(spec: &TaskSpec, owner: Option<&Account>) -> Result<(), DriverError> {
+    let task = create_directories(spec).map_err(|error| {
+        DriverError::Failed(format!("cannot create {}: {error}", spec.dir().display()))
+    })?;
+    for file in &spec.files {
+        write(&task, file, owner).map_err(|error| {
+            let message = format!("cannot write the template {}: {error}", file.path.display());
+            match error.kind() {
+                io::ErrorKind::InvalidInput => DriverError::Invalid(message),
+                _ => DriverError::Failed(message),
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn create_directories(spec: &TaskSpec) -> io::Result<OwnedFd> {
+    let alloc = enter(fs::CWD, spec.alloc_dir.as_os_str(), PASSABLE)?;
+    let shared = enter(&alloc, SHARED_DIR.as_ref(), OPEN)?;
+    for name in ["data", "tmp"] {
+        enter(&shared, name.as_ref(), OPEN)?;
+    }
+    let task = enter(&alloc, spec.name.as_ref(), PRIVATE)?;
+    for name in ["local", "secrets", "tmp"] {
+        enter(&task, name.as_ref(), OPEN)?;
+    }
+    Ok(task)
+}
+
+fn write(task: &OwnedFd, file: &TaskFile, owner: Option<&Account>) -> io::Result<()> {
+    let (dir, name) = descend(task, &file.path, |dir, name| enter(dir, name, OPEN))?;
+    // Anew, because an earlier attempt may have left a hard link in its place.
+    match fs::unlinkat(&dir, name, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut created = File::from(fs::openat(&dir, name, flags, Mode::RUSR | Mode::WUSR)?);
+    created.write_all(file.contents.as_bytes())?;
+    if let Some(owner) = owner {
+        give(&created, owner)?;
+    }
+    Ok(fs::fchmod(&created, Mode::from_raw_mode(file.mode & 0o777))?)
+}
+
+/// Lets a process that runs as `owner` into the task's directory.
+pub(crate) fn hand_over(spec: &TaskSpec, owner: &Account) -> io::Result<()> {
+    give(open_dir(fs::CWD, spec.dir().as_os_str())?, owner)
+}
+
+/// Sets the execute bits of the file at `path`, which is relative to `task_dir`.
+pub fn make_executable(task_dir: &Path, path: &Path) -> io::Result<()> {
+    let task = open_dir(fs::CWD, task_dir.as_os_str())?;
+    let (dir, name) = descend(&task, path, |dir, name| open_dir(dir, name))?;
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = fs::openat(dir, name, flags, Mode::empty())?;
+    let mode = fs::fstat(&file)?.st_mode;
+    if mode & 0o111 != 0o111 {
+        fs::fchmod(file, Mode::from_raw_mode(mode & 0o777 | 0o111))?;
+    }
+    Ok(())
+}
+
+/// What a task with the `image-fs` feature sees of its directories.
+pub(crate) fn image_mounts(spec: &TaskSpec) -> Vec<Mount> {
+    let dir = spec.dir();
+    [(spec.shared_dir(), "/alloc"), (dir.join("local"), "/local"), (dir.join("secrets"), "/secrets")]
+        .map(|(host_path, inside)| Mount { host_path, task_path: inside.into(), options: vec![] })
+        .into()
+}
+
+/// Opens the directory that holds `path`, one step at a time.
+fn descend<'a>(
+    from: &OwnedFd,
+    path: &'a Path,
+    step: impl Fn(&OwnedFd, &OsStr) -> io::Result<OwnedFd>,
+) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let outside = || io::Error::new(io::ErrorKind::InvalidInput, "it leaves the task's directory");
+    let mut dir = from.try_clone()?;
+    for component in path.parent().ok_or_else(outside)?.components() {
+        match component {
+            Component::Normal(name) => dir = step(&dir, name)?,
+            Component::CurDir => {}
+            _ => return Err(outside()),
+        }
+    }
+    Ok((dir, path.file_name().ok_or_else(outside)?))
+}
+
+/// Opens a directory, and first creates it with exactly `mode` if it is missing.
+fn enter(parent: impl AsFd, name: &OsStr, mode: u32) -> io::Result<OwnedFd> {
+    let mode = Mode::from_raw_mode(mode);
+    match fs::mkdirat(&parent, name, mode) {
+        Ok(()) => {
+            let dir = open_dir(parent, name)?;
+            fs::fchmod(&dir, mode)?;
+            Ok(dir)
+        }
+        Err(Errno::EXIST) => open_dir(parent, name),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn open_dir(parent: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    fs::openat(parent, name, flags, Mode::empty()).map_err(|error| match error {
+        Errno::LOOP | Errno::NOTDIR => {
+            io::Error::other(format!("{} is a link or a file, not a directory", name.display()))
+        }
+        error => error.into(),
+    })
+}
+
+/// Only root can give a file away, and only root can run a task as another user.
+fn give(file: impl AsFd, owner: &Account) -> io::Result<()> {
+    if rustix::process::geteuid().is_root() {
+        fs::fchown(file, Some(Uid::from_raw(owner.uid)), Some(Gid::from_raw(owner.gid)))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    fn spec_with_template(root: &Path, path: &str) -> TaskSpec {
+        let mut spec = TaskSpec::new("t", "d", serde_json::Value::Null, root.join("a"));
+        spec.files.push(TaskFile { path: path.into(), contents: "new".into(), mode: 0o640 });
+        spec
+    }
+
+    #[test]
+    fn a_template_gets_its_directories_and_mode() {
+        let root = tempfile::tempdir().unwrap();
+        let spec = spec_with_template(root.path(), "./local/conf/app.ini");
+        prepare(&spec, None).unwrap();
+        let file = spec.dir().join("local/conf/app.ini");
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "new");
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    }
+
+    #[test]
+    fn links_left_by_an_earlier_attempt_are_not_followed() {
+        let root = tempfile::tempdir().unwrap();
+        let outside = root.path().join("file");
+        std::fs::write(&outside, "old").unwrap();
+        let spec = spec_with_template(root.path(), "local/file");
+        prepare(&spec, None).unwrap();
+
+        let (local, file) = (spec.dir().join("local"), spec.dir().join("local/file"));
+        for link in [symlink::<&Path, &Path>, std::fs::hard_link::<&Path, &Path>] {
+            std::fs::remove_file(&file).unwrap();
+            link(&outside, &file).unwrap();
+            prepare(&spec, None).unwrap();
+        }
+        std::fs::remove_dir_all(&local).unwrap();
+        symlink(root.path(), &local).unwrap();
+        assert!(prepare(&spec, None).unwrap_err().to_string().contains("local is a link"));
+        assert!(make_executable(&spec.dir(), Path::new("local/file")).is_err());
+        assert_eq!(std::fs::read_to_string(&outside).unwrap(), "old");
+    }
+
+    #[test]
+    fn a_template_cannot_leave_the_directory() {
+        let root = tempfile::tempdir().unwrap();
+        for path in ["../x", "/x", "local/../../x", ""] {
+            let refused = prepare(&spec_with_template(root.path(), path), None);
+            assert!(matches!(refused, Err(DriverError::Invalid(_))), "{path}: {refused:?}");
+        }
+    }
+}
