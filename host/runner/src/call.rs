@@ -101,7 +101,9 @@ pub enum Failure {
 pub enum Phase<'a> {
     Before,
     /// It has had its effect, or failed with `error`.
-    After { error: Option<&'a str> },
+    After {
+        error: Option<&'a str>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -147,7 +147,9 @@ impl Component {
             .map_err(|error| Error::io("read", path, &error))?;
         if bytes.len() as u64 > Self::MAX_BYTES {
             let (path, limit) = (path.display(), Self::MAX_BYTES >> 20);
-            return Err(Error::Invalid(format!("{path} is over the {limit} MiB limit for a driver")));
+            return Err(Error::Invalid(format!(
+                "{path} is over the {limit} MiB limit for a driver"
+            )));
         }
         Ok(Self::new(bytes))
     }

@@ -79,7 +79,8 @@ impl Runner {
     ) -> Result<ExecSession, Error> {
         let (task, tty) = (self.running(id).await?, terminal.is_some());
         let how = (Export::ExecCommand, CallKind::Enter);
-        let command = self.ask(&task, how, move |it, call, handle| it.enter(call, handle, argv, tty));
+        let command =
+            self.ask(&task, how, move |it, call, handle| it.enter(call, handle, argv, tty));
         Ok(task.processes().exec(command.await?, terminal).await?)
     }
 

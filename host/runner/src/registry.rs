@@ -224,10 +224,13 @@ impl Inner {
         let event = Event::new(Timestamp::now(), EventKind::DriverLoaded, message);
         let build = self.equip(&name, driver, &options)?;
         let digest = component.digest().to_owned();
-        let record = DriverRecord { name: name.clone(), digest, origin: DriverOrigin::Loaded, options };
+        let record =
+            DriverRecord { name: name.clone(), digest, origin: DriverOrigin::Loaded, options };
         self.keep_component(component).await?;
         let stored = record.clone();
-        self.store.write(move |tx| tx.put_driver(&stored).and_then(|()| tx.add_event(event))).await?;
+        self.store
+            .write(move |tx| tx.put_driver(&stored).and_then(|()| tx.add_event(event)))
+            .await?;
         self.spawn(upkeep::run(self.clone(), self.add_slot(record, Readiness::Ready(build))));
         Ok(name)
     }

@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::metrics::Metrics;
-use crate::slot::Slot;
+use crate::slot::{Build, Caller, Slot};
 use crate::supervisor::{self, Request};
-use crate::{Config, DataDir, Error, Loader, SwapCheck, Task};
+use crate::{Config, DataDir, Error, Export, Loader, SwapCheck, Task, upkeep};
 
 /// How far a subscriber may fall behind before it has to read the store instead.
 const EVENT_BACKLOG: usize = 1024;
@@ -161,7 +161,7 @@ impl Runner {
     }
 
     /// Like [`Self::shutdown`], for a data directory that is about to be deleted: it also kills
-    /// what the host spawned for unfinished tasks, and removes their cgroups.
+    /// what the host spawned for unfinished tasks, and has the drivers sweep with no task live.
     pub async fn demolish(&self) {
         let tasks = self.inner.tasks(|_| true);
         self.inner.halt().await;
@@ -170,6 +170,15 @@ impl Runner {
             remove_records(&live.task).await;
         }))
         .await;
+        self.inner.unfinished.lock().clear();
+        let slots: Vec<_> = self.inner.slots.lock().values().cloned().collect();
+        for slot in slots {
+            let state = slot.state.borrow().clone();
+            let can_sweep = |build: &Arc<Build>| build.driver.exports(Export::Cleanup);
+            if let Some(build) = state.build().filter(can_sweep).filter(|_| state.is_healthy()) {
+                upkeep::sweep(&Caller { host: &self.inner, slot: &slot, build }).await;
+            }
+        }
         self.inner.release().await;
     }
 }
@@ -319,7 +328,8 @@ pub fn new_id() -> String {
     // Should the kernel refuse, the hasher's keys were random and differ for each instance.
     let random = || getrandom::u64().unwrap_or_else(|_| std::hash::RandomState::new().hash_one(()));
     let bits = u128::from(random()) << 64 | u128::from(random());
-    let mut id: String = (0..16).map(|at| ALPHABET[(bits >> (5 * at)) as usize % 32] as char).collect();
+    let mut id: String =
+        (0..16).map(|at| ALPHABET[(bits >> (5 * at)) as usize % 32] as char).collect();
     id.insert(4, '-');
     id
 }

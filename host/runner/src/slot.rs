@@ -92,7 +92,8 @@ impl Slot {
     }
 
     pub async fn until(&self, holds: impl FnMut(&SlotState) -> bool) {
-        let _sender_is_in_self = self.state.subscribe().wait_for(holds).await;
+        // The sender is in `self`, so this cannot fail.
+        let _ = self.state.subscribe().wait_for(holds).await;
     }
 
     pub async fn loaded(&self) {

@@ -60,8 +60,8 @@ struct Supervisor {
     task: Arc<Task>,
     slot: Arc<Slot>,
     memory: Mutex<Memory>,
-    /// A `stop` has answered, so `wait` may have news.
-    stop_answered: Notify,
+    /// A `stop` has answered or the log has ended, so `wait` may have news.
+    ask_wait_again: Notify,
 }
 
 /// What is kept between steps and need not outlive the host.
@@ -114,7 +114,7 @@ pub(crate) async fn run(
     });
     let slot = host.slot_or_stand_in(&task.spec().driver);
     let status = task.status();
-    let it = Supervisor { host, task, slot, memory, stop_answered: Notify::new() };
+    let it = Supervisor { host, task, slot, memory, ask_wait_again: Notify::new() };
     let mut step = match (status.state, status.cleanup) {
         (State::Pending, _) => Step::Start,
         (_, Cleanup::Due(verdict)) => Step::Destroy(verdict),

@@ -207,7 +207,12 @@ impl Inner {
         for (live, (probe, handle)) in tasks.iter().zip(probes) {
             let (id, spec) = (live.task.id().to_owned(), live.task.spec());
             handles.extend(handle.map(|handle| (id.clone(), handle)));
-            report.tasks.push(TaskProbe { id, job: spec.job.clone(), name: spec.name.clone(), probe });
+            report.tasks.push(TaskProbe {
+                id,
+                job: spec.job.clone(),
+                name: spec.name.clone(),
+                probe,
+            });
         }
 
         let SwapReport { driver, from, to, .. } = &report;
@@ -291,11 +296,14 @@ fn fits(build: &Build, task: &Task) -> Result<(), String> {
     let description = build.driver.description();
     let pinned = task.pinned();
     let config = pinned.as_ref().map_or(&task.spec().config, |pinned| &pinned.config);
-    admit(description, task.spec(), config).map_err(|why| format!("the new build refuses {why}"))?;
+    admit(description, task.spec(), config)
+        .map_err(|why| format!("the new build refuses {why}"))?;
     let Some(pinned) = pinned else { return Ok(()) };
     match description.settings_schema.conform(&pinned.settings.clone().into()) {
         Ok(_) => Ok(()),
-        Err(mismatch) => Err(format!("the new build refuses the settings it started with: {mismatch}")),
+        Err(mismatch) => {
+            Err(format!("the new build refuses the settings it started with: {mismatch}"))
+        }
     }
 }
 

@@ -29,7 +29,15 @@ impl Task {
     pub(crate) fn new(attempt: Attempt, processes: TaskProcesses, store: Store) -> Self {
         let Attempt { id, spec, status, .. } = attempt;
         let status = watch::Sender::new(status);
-        Self { id, spec, processes, store, status, calls: RwLock::new(()), log_write: Arc::default() }
+        Self {
+            id,
+            spec,
+            processes,
+            store,
+            status,
+            calls: RwLock::new(()),
+            log_write: Arc::default(),
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -92,7 +100,10 @@ impl Task {
             }
             Ok(())
         });
-        written.await.unwrap_or_else(|error| Err(error.to_string())).map_err(DriverError::Unavailable)
+        written
+            .await
+            .unwrap_or_else(|error| Err(error.to_string()))
+            .map_err(DriverError::Unavailable)
     }
 
     pub(crate) async fn log_cursor(&self) -> Option<String> {

@@ -84,9 +84,13 @@ pub fn make_executable(task_dir: &Path, path: &Path) -> io::Result<()> {
 /// What a task with the `image-fs` feature sees of its directories.
 pub(crate) fn image_mounts(spec: &TaskSpec) -> Vec<Mount> {
     let dir = spec.dir();
-    [(spec.shared_dir(), "/alloc"), (dir.join("local"), "/local"), (dir.join("secrets"), "/secrets")]
-        .map(|(host_path, inside)| Mount { host_path, task_path: inside.into(), options: vec![] })
-        .into()
+    [
+        (spec.shared_dir(), "/alloc"),
+        (dir.join("local"), "/local"),
+        (dir.join("secrets"), "/secrets"),
+    ]
+    .map(|(host_path, inside)| Mount { host_path, task_path: inside.into(), options: vec![] })
+    .into()
 }
 
 /// Opens the directory that holds `path`, one step at a time.

@@ -80,7 +80,7 @@ fn publish(host: &Inner, slot: &Slot, report: NodeReport) -> bool {
 }
 
 async fn sweeps(caller: &Caller<'_>) {
-    let Caller { host, slot, .. } = caller;
+    let slot = caller.slot;
     let mut backoff = Backoff::new(FIRST_SWEEP_AFTER, SWEEP_AT_LEAST_EVERY);
     loop {
         if !slot.state.borrow().is_healthy() {
@@ -94,16 +94,20 @@ async fn sweeps(caller: &Caller<'_>) {
                 backoff.pause().await;
             }
         }
-        match caller.call(CallKind::Sweep, None, |it, call| it.sweep(call)).await {
-            Ok(removed) if removed.is_empty() => {}
-            Ok(removed) => {
-                let message = format!("driver {} removed {}", slot.name, removed.join(", "));
-                host.note(EventKind::Swept, message);
-            }
-            Err(error) => {
-                let error = error.to_string();
-                tracing::warn!(driver = slot.name, "`sweep` failed: {}", text::escape(&error));
-            }
+        sweep(caller).await;
+    }
+}
+
+pub(crate) async fn sweep(caller: &Caller<'_>) {
+    let name = &caller.slot.name;
+    match caller.call(CallKind::Sweep, None, |it, call| it.sweep(call)).await {
+        Ok(removed) if removed.is_empty() => {}
+        Ok(removed) => {
+            let message = format!("driver {name} removed {}", removed.join(", "));
+            caller.host.note(EventKind::Swept, message);
+        }
+        Err(error) => {
+            tracing::warn!(driver = name, "`sweep` failed: {}", text::escape(&error.to_string()));
         }
     }
 }

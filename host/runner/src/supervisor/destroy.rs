@@ -54,7 +54,8 @@ impl Supervisor {
             (Vec::new(), self.task.census().await.unwrap_or_default())
         };
         if !killed.is_empty() {
-            let message = format!("the driver left {} running, so the host killed it", killed.join(", "));
+            let message =
+                format!("the driver left {} running, so the host killed it", killed.join(", "));
             self.task.note(EventKind::HostKilled, message);
         }
         if removal.is_ok() && census.pid().is_some() {
@@ -97,8 +98,8 @@ impl Supervisor {
         let (began, mut backoff, mut crashes) = (Instant::now(), Backoff::brisk(), 0);
         loop {
             let handle = status.handle.clone();
-            let destroy =
-                caller.call(CallKind::Destroy, Some(&self.task), |it, call| it.destroy(call, handle));
+            let destroy = caller
+                .call(CallKind::Destroy, Some(&self.task), |it, call| it.destroy(call, handle));
             match destroy.await {
                 Ok(Destruction::Destroyed) => return Ok(Removed::Destroyed),
                 Ok(Destruction::Gone) => return Ok(Removed::Gone),
@@ -178,7 +179,11 @@ impl Supervisor {
     pub(super) fn leftovers(&self, mut things: Vec<String>, census: &Census) -> Vec<String> {
         things.extend(census.leftovers());
         if things.is_empty() {
-            things.push(format!("whatever driver {} made for task {}", self.slot.name, self.task.id()));
+            things.push(format!(
+                "whatever driver {} made for task {}",
+                self.slot.name,
+                self.task.id()
+            ));
         }
         things
     }

@@ -71,7 +71,9 @@ impl Supervisor {
         match (cause, answer) {
             // A swap destroys nothing, even if the new build is no better than the old.
             (Retry::Swap | Retry::ProcessEnded, Answer::Failed(_)) => Step::Leaked(Leak::Stuck),
-            (Retry::Swap | Retry::ProcessEnded, Answer::Gone(_)) if runs => Step::Leaked(Leak::Stuck),
+            (Retry::Swap | Retry::ProcessEnded, Answer::Gone(_)) if runs => {
+                Step::Leaked(Leak::Stuck)
+            }
             (cause, answer) => self.conclude(answer, cause.describe(), Duration::ZERO).await,
         }
     }
@@ -111,7 +113,8 @@ impl Supervisor {
         let polite = async {
             for (name, _) in census.running() {
                 // If this fails, the kill at the deadline still follows.
-                let _ = self.task.processes().signal(name, stop.signal.unwrap_or(Signal::INT)).await;
+                let _ =
+                    self.task.processes().signal(name, stop.signal.unwrap_or(Signal::INT)).await;
             }
         };
         let all_ended = async {

@@ -17,8 +17,9 @@ impl Supervisor {
         let mut last_error = None;
         loop {
             let (handle, cursor) = (handle.clone(), self.task.log_cursor().await);
-            let follow = caller
-                .call(CallKind::Follow, Some(&self.task), |it, call| it.follow(call, handle, cursor));
+            let follow = caller.call(CallKind::Follow, Some(&self.task), |it, call| {
+                it.follow(call, handle, cursor)
+            });
             let pause = match follow.await {
                 Ok(None) => return,
                 Ok(Some(pause)) => {

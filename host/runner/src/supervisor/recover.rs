@@ -50,19 +50,22 @@ impl Supervisor {
         let _alone = self.task.calls.write().await;
         let status = self.task.settled_status().await;
         // A task that is leaked already has had its time.
-        let patience = if status.state == State::Leaked { Duration::ZERO } else { self.call_timeout() };
+        let patience =
+            if status.state == State::Leaked { Duration::ZERO } else { self.call_timeout() };
         let (began, mut backoff, mut crashes) = (Instant::now(), Backoff::brisk(), 0);
         loop {
             let handle = status.handle.clone();
-            let recover =
-                caller.call(CallKind::Recover, Some(&self.task), |it, call| it.recover(call, handle));
+            let recover = caller
+                .call(CallKind::Recover, Some(&self.task), |it, call| it.recover(call, handle));
             match recover.await {
                 Ok(Recovery::Reattached(handle)) => return Answer::Reattached(handle),
                 Ok(Recovery::Gone(exit)) => return Answer::Gone(exit),
                 Err(CallError::Driver(error)) => {
                     let why = format!("`recover` answered {error}");
                     match error {
-                        DriverError::Failed(_) | DriverError::Invalid(_) => return Answer::Failed(why),
+                        DriverError::Failed(_) | DriverError::Invalid(_) => {
+                            return Answer::Failed(why);
+                        }
                         DriverError::Denied(_) => return Answer::Outage(why),
                         DriverError::Unavailable(_) => {
                             self.slot.doubt_health.notify_one();
@@ -78,7 +81,9 @@ impl Supervisor {
                 Err(CallError::Crash(crash)) => {
                     crashes += 1;
                     if crashes == CRASHES_ALLOWED {
-                        return Answer::Failed(format!("`recover` crashed {crashes} times: {crash}"));
+                        return Answer::Failed(format!(
+                            "`recover` crashed {crashes} times: {crash}"
+                        ));
                     }
                 }
             }
@@ -89,7 +94,9 @@ impl Supervisor {
     pub(super) async fn conclude(&self, answer: Answer, cause: &str, pause: Duration) -> Step {
         match answer {
             Answer::Reattached(handle) => self.reattach(handle, cause, pause).await,
-            Answer::Gone(exit) => self.condemn(Recovered::Gone, exit, format!("after {cause}")).await,
+            Answer::Gone(exit) => {
+                self.condemn(Recovered::Gone, exit, format!("after {cause}")).await
+            }
             Answer::Failed(why) => self.condemn(Recovered::Failed, None, why).await,
             Answer::Outage(why) => self.leak(Leak::Outage, &why, Vec::new()).await,
         }
@@ -117,14 +124,21 @@ impl Supervisor {
 
     /// Stores the decision to destroy, with the exit that the driver gave unless the keeper
     /// contradicts it.
-    pub(super) async fn condemn(&self, recover: Recovered, exit: Option<Exit>, why: String) -> Step {
+    pub(super) async fn condemn(
+        &self,
+        recover: Recovered,
+        exit: Option<Exit>,
+        why: String,
+    ) -> Step {
         debug_assert!(recovery::outcome(recover, None, Witness::SawNoneRunning).is_none());
         let running = self.task.census().await.unwrap_or_default().pid();
         let (keeper, exit, why) = match (running, recover) {
             (None, _) => (Witness::SawNoneRunning, exit, why),
-            (Some(pid), Recovered::Gone) => {
-                (Witness::SawRunning, None, format!("the driver called it gone while pid {pid} ran"))
-            }
+            (Some(pid), Recovered::Gone) => (
+                Witness::SawRunning,
+                None,
+                format!("the driver called it gone while pid {pid} ran"),
+            ),
             (Some(_), _) => (Witness::SawRunning, None, why),
         };
         let verdict = Verdict::Recovery { recover, keeper, why };

@@ -120,7 +120,8 @@ impl Supervisor {
         }
         let event = self.task.event(EventKind::StartFailed, format!("could not start: {error}"));
         let condemn = move |status: &mut Status| {
-            (status.start_error, status.cleanup) = (Some(error), Cleanup::Due(Verdict::StartFailed));
+            (status.start_error, status.cleanup) =
+                (Some(error), Cleanup::Due(Verdict::StartFailed));
         };
         self.task.record(condemn, vec![event]).await;
         Step::Destroy(Verdict::StartFailed)

@@ -106,10 +106,10 @@ impl Supervisor {
         let (mut backoff, mut last_error) = (Backoff::brisk(), None);
         loop {
             let (handle, request) = (handle.clone(), request(&self.stop_requested().await));
-            let stop =
-                caller.call(CallKind::Stop, Some(&self.task), |it, call| it.stop(call, handle, request));
+            let stop = caller
+                .call(CallKind::Stop, Some(&self.task), |it, call| it.stop(call, handle, request));
             match stop.await {
-                Ok(()) => return self.stop_answered.notify_one(),
+                Ok(()) => return self.ask_wait_again.notify_one(),
                 Err(CallError::Crash(_)) => {}
                 Err(CallError::Driver(error)) => {
                     if last_error.as_ref() != Some(&error) {

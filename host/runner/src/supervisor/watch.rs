@@ -22,14 +22,17 @@ impl Supervisor {
         let (Ok(lease), Some(handle)) = (lease, handle) else {
             return Step::Recover("the driver was lost", pause);
         };
-        let has_logs = lease.build.driver.exports(Export::Logs);
+        let logs = async {
+            Box::pin(self.copy_logs(&lease, &handle)).await;
+            self.ask_wait_again.notify_one();
+            std::future::pending().await
+        };
         let answer = tokio::select! {
             biased;
             () = lease.recalled() => return Step::Watch(Duration::ZERO),
             answer = self.await_exit(&lease, &handle, pause) => Some(answer),
             () = self.carry_out_stop(&lease, &handle) => None,
-            () = async { Box::pin(self.copy_logs(&lease, &handle)).await; std::future::pending().await },
-                if has_logs => None,
+            () = logs, if lease.build.driver.exports(Export::Logs) => None,
             () = inbox.drill() => {
                 self.report_drill(&lease, CallKind::Wait);
                 return Step::Recover("a crash drill", Duration::ZERO);
@@ -64,14 +67,14 @@ impl Supervisor {
             if pause != Some(Duration::ZERO) {
                 tokio::select! {
                     () = sleep(pause.unwrap_or(Duration::MAX)), if pause.is_some() => {}
-                    () = self.stop_answered.notified() => {}
+                    () = self.ask_wait_again.notified() => {}
                     Ok(()) = exits.changed() => {}
                 }
             }
             exits.mark_unchanged();
             let began = Instant::now();
-            let wait =
-                caller.call(CallKind::Wait, Some(&self.task), |it, call| it.wait(call, handle.clone()));
+            let wait = caller
+                .call(CallKind::Wait, Some(&self.task), |it, call| it.wait(call, handle.clone()));
             let answer = Box::pin(wait).await;
             if answer.is_ok() || began.elapsed() > MAX_RETRY_PAUSE {
                 self.memory.lock().wait_retries.reset();
