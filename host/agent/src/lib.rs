@@ -1,1 +1,18 @@
-//! Internal to Outrigger: jobs to attempts, and the HTTP API.
+//! Jobs to attempts, and the HTTP API.
+//!
+//! Internal to Outrigger: only the `outrigger` package is public API.
+
+mod agent;
+mod alarm;
+mod error;
+mod node;
+mod report;
+mod scheduler;
+mod shared;
+mod swap_check;
+mod work;
+
+pub use agent::{Agent, Records, Registered, StopJob, Urgency, WhenBlocked};
+pub use error::AgentError;
+pub use outrigger_model::plan::{JobOutcome, JobState};
+pub use report::{AllocationStatus, JobStatus, JobSummary};

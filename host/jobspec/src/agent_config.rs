@@ -1,6 +1,7 @@
 //! The agent's configuration file.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ const FILE: Section = Section {
         "",
         Form::Single,
         "min_dynamic_port max_dynamic_port history_limit call_timeout start_timeout \
-         orphan_timeout cgroup_parent",
+         orphan_timeout cgroup_parent host_ip",
     )
 };
 
@@ -35,6 +36,8 @@ const DRIVER: Section = Section {
 pub struct AgentConfig {
     pub min_dynamic_port: u16,
     pub max_dynamic_port: u16,
+    /// The address that goes with each of a task's ports.
+    pub host_ip: IpAddr,
     /// How many ended attempts are kept for each task slot.
     pub history_limit: usize,
     pub call_timeout: Duration,
@@ -51,6 +54,7 @@ impl Default for AgentConfig {
         Self {
             min_dynamic_port: 20_000,
             max_dynamic_port: 32_000,
+            host_ip: Ipv4Addr::LOCALHOST.into(),
             history_limit: 5,
             call_timeout: Duration::from_secs(30),
             start_timeout: Duration::from_mins(15),
@@ -78,6 +82,7 @@ impl AgentConfig {
         let config = Self {
             min_dynamic_port: min_port.unwrap_or(default.min_dynamic_port),
             max_dynamic_port: max_port.unwrap_or(default.max_dynamic_port),
+            host_ip: host_ip(file)?.unwrap_or(default.host_ip),
             history_limit: (file.number("history_limit", 0..=1_000_000)?)
                 .unwrap_or(default.history_limit),
             call_timeout: timeout(file, "call_timeout")?.unwrap_or(default.call_timeout),
@@ -96,6 +101,14 @@ impl AgentConfig {
         }
         Ok(config)
     }
+}
+
+fn host_ip(file: &Block) -> Result<Option<IpAddr>> {
+    let Some(text) = file.text("host_ip")? else { return Ok(None) };
+    text.parse().map(Some).map_err(|_| {
+        let problem = file.refuse("host_ip", "`host_ip` must be an IP address");
+        problem.hint("give one of this machine's, or \"0.0.0.0\" for all of them")
+    })
 }
 
 fn timeout(file: &Block, key: &str) -> Result<Option<Duration>> {

@@ -112,7 +112,7 @@ pub enum Cause {
 }
 
 /// The allocations that a limit counts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scope {
     pub job: String,
     pub launch: Option<Timestamp>,

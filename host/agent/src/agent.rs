@@ -1,0 +1,187 @@
+//! The agent: jobs over a runner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use outrigger_jobspec::AgentConfig;
+use outrigger_model::Schema;
+use outrigger_model::job::Job;
+use outrigger_model::plan::JobOutcome;
+use outrigger_runner::Runner;
+use outrigger_store::StoreError;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::alarm::Alarm;
+use crate::scheduler::Pass;
+use crate::shared::Shared;
+use crate::{AgentError, JobStatus, JobSummary, report, swap_check, work};
+
+/// Cheap to clone. It schedules until [`Agent::shutdown`].
+#[derive(Clone)]
+pub struct Agent {
+    shared: Arc<Shared>,
+    loops: TaskTracker,
+    shutdown: CancellationToken,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "result", rename_all = "snake_case")]
+pub enum Registered {
+    /// A new job, or one that had been stopped.
+    New {
+        version: u64,
+        evaluation: String,
+    },
+    Updated {
+        version: u64,
+        evaluation: String,
+    },
+    Unchanged {
+        version: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StopJob {
+    /// Becomes each task's stop reason.
+    pub reason: String,
+    pub urgency: Urgency,
+    pub records: Records,
+}
+
+impl Default for StopJob {
+    fn default() -> Self {
+        let reason = "job stopped by user".to_owned();
+        Self { reason, urgency: Urgency::Graceful, records: Records::Keep }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Graceful,
+    /// Kills at once, even tasks that were already stopping.
+    Forced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Records {
+    Keep,
+    /// Forget the job, with its tasks, logs and events, once all of its tasks have ended.
+    Purge,
+}
+
+/// What a wait does when nothing runs and what is left cannot be placed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenBlocked {
+    Wait,
+    GiveUp,
+}
+
+impl Agent {
+    /// Takes up the jobs in the runner's store, without waiting for their recovery.
+    pub async fn start(runner: Runner, config: &AgentConfig) -> io::Result<Self> {
+        let alarm = Alarm::new()?;
+        runner.add_swap_check(Arc::new(swap_check::stored_jobs_still_fit));
+        let shared = Shared::new(runner, config).await.map_err(io::Error::other)?;
+        let (loops, shutdown) = (TaskTracker::new(), CancellationToken::new());
+        let schedule = work::schedule(Arc::clone(&shared), alarm);
+        let empty_trash = work::empty_trash(Arc::clone(&shared));
+        loops.spawn(shutdown.clone().run_until_cancelled_owned(schedule));
+        loops.spawn(shutdown.clone().run_until_cancelled_owned(empty_trash));
+        loops.close();
+        Ok(Self { shared, loops, shutdown })
+    }
+
+    pub fn runner(&self) -> &Runner {
+        &self.shared.runner
+    }
+
+    /// Registers or updates a job. One commit holds the job, its evaluation, its event, and the
+    /// first attempts of whatever can be placed at once.
+    pub async fn register(&self, job: Job) -> Result<Registered, AgentError> {
+        job.check()?;
+        job.check_configs(&self.schemas_for(&job).await)?;
+        self.shared.refresh_node();
+        Ok(self.request(|pass| pass.register(job)).await?)
+    }
+
+    /// Returns once the stop is durable: with its evaluation, unless the job was stopped before.
+    pub async fn stop(&self, job: &str, request: StopJob) -> Result<Option<String>, AgentError> {
+        let job = job.to_owned();
+        self.request(move |pass| pass.stop(&job, &request)).await
+    }
+
+    /// Stops the attempt with the full id `id`. Another follows, whatever the restart policy says.
+    pub async fn restart_task(&self, id: &str) -> Result<(), AgentError> {
+        let id = id.to_owned();
+        self.request(move |pass| pass.restart_task(&id)).await
+    }
+
+    /// Returns when none of the job's tasks runs or is due to. A leaked task is not waited for.
+    pub async fn wait(&self, job: &str, blocked: WhenBlocked) -> Result<JobOutcome, AgentError> {
+        let mut changes = self.shared.watch_job(job);
+        loop {
+            let name = job.to_owned();
+            let store = self.runner().store();
+            let found = store.read(move |db| report::outcome_if_over(db, &name, blocked)).await;
+            if !matches!(found, Ok(Some(_))) {
+                // Not marked as seen: a change since the read must still wake us.
+                if let Some(of_purged_job) = changes.borrow().clone() {
+                    return Ok(of_purged_job);
+                }
+            }
+            if let Some(outcome) = found? {
+                return Ok(outcome);
+            }
+            if self.shutdown.run_until_cancelled(changes.changed()).await.is_none() {
+                return Err(StoreError::Closed.into());
+            }
+        }
+    }
+
+    /// By name.
+    pub async fn jobs(&self) -> Result<Vec<JobSummary>, AgentError> {
+        Ok(self.runner().store().read(report::list).await?)
+    }
+
+    pub async fn status(&self, job: &str) -> Result<JobStatus, AgentError> {
+        let job = job.to_owned();
+        self.runner().store().read(move |db| report::status(db, &job)).await
+    }
+
+    /// Stops scheduling, and ends every wait. Tasks run on, and so does the runner.
+    pub async fn shutdown(&self) {
+        self.shutdown.cancel();
+        self.loops.wait().await;
+    }
+
+    fn request<T, E>(
+        &self,
+        change: impl FnOnce(&mut Pass<'_, '_>) -> Result<T, E> + Send + 'static,
+    ) -> impl Future<Output = Result<T, E>>
+    where
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let queued = self.shared.pass(change);
+        // It may set a timer or fill the trash. The loop's reads queue behind it.
+        self.shared.work_added.notify_one();
+        queued
+    }
+
+    /// Waits for a driver that is loading. One that is absent takes any config here: the job is
+    /// blocked until it is there.
+    async fn schemas_for(&self, job: &Job) -> BTreeMap<String, Schema> {
+        let tasks = job.groups.iter().flat_map(|group| &group.tasks);
+        let mut schemas = BTreeMap::new();
+        for name in tasks.map(|task| &task.driver).collect::<BTreeSet<_>>() {
+            let driver = self.runner().driver(name).await.ok();
+            let schema = driver.and_then(|it| Some(it.description()?.task_schema.clone()));
+            schemas.insert(name.clone(), schema.unwrap_or_else(Schema::any));
+        }
+        schemas
+    }
+}

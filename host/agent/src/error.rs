@@ -1,0 +1,24 @@
+//! Why the agent refused a request. Nothing was changed.
+
+use outrigger_model::job::JobError;
+use outrigger_store::StoreError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AgentError {
+    #[error("there is no job named {0:?}")]
+    NoSuchJob(String),
+    #[error("there is no task with the id {0:?}")]
+    NoSuchTask(String),
+    #[error(transparent)]
+    InvalidJob(Box<JobError>),
+    #[error("task {id} cannot be restarted: {why}")]
+    NotRestartable { id: String, why: &'static str },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<JobError> for AgentError {
+    fn from(error: JobError) -> Self {
+        Self::InvalidJob(Box::new(error))
+    }
+}

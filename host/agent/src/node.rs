@@ -1,0 +1,79 @@
+//! What the machine is like, under the names that Nomad gives its attributes.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use outrigger_jobspec::AgentConfig;
+use outrigger_model::driver::{Health, IMAGE_FS};
+use outrigger_model::plan::{DriverView, NodeView};
+use outrigger_model::resolve::{Filesystem, Node};
+use outrigger_runner::Runner;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
+
+/// The node without its drivers.
+pub(crate) fn machine(id: String, config: &AgentConfig) -> Node {
+    let (kernel, memory) = (rustix::system::uname(), rustix::system::sysinfo());
+    let name = kernel.nodename().to_string_lossy().into_owned();
+    let release = ["/etc/os-release", "/usr/lib/os-release"].iter().flat_map(fs::read_to_string);
+    let release = release.into_iter().next().unwrap_or_default();
+    let os = |key: &str| {
+        let value = release.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        value.map(|value| value.trim_matches(['"', '\'']).to_owned())
+    };
+    let architecture = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "x86" => "386",
+        other => other,
+    };
+    let memory_bytes = u128::from(memory.totalram) * u128::from(memory.mem_unit);
+    let attributes = [
+        ("cpu.arch", Some(architecture.to_owned())),
+        ("cpu.numcores", std::thread::available_parallelism().ok().map(|it| it.to_string())),
+        ("kernel.arch", Some(kernel.machine().to_string_lossy().into_owned())),
+        ("kernel.name", Some("linux".to_owned())),
+        ("kernel.version", Some(kernel.release().to_string_lossy().into_owned())),
+        ("memory.totalbytes", Some(memory_bytes.to_string())),
+        ("os.name", os("ID")),
+        ("os.version", os("VERSION_ID")),
+        ("unique.hostname", Some(name.clone())),
+        ("unique.network.ip-address", Some(config.host_ip.to_string())),
+    ];
+    let known = attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+    Node { id, name, attributes: known.collect(), meta: config.meta.clone() }
+}
+
+pub(crate) fn view(machine: &Node, runner: &Runner) -> NodeView {
+    let mut view = NodeView { node: machine.clone(), drivers: BTreeMap::new() };
+    for driver in runner.drivers() {
+        let (prefix, health) = (format!("driver.{}", driver.name), driver.health().cloned());
+        for (key, value) in driver.report.iter().flat_map(|report| &report.attributes) {
+            view.node.attributes.insert(format!("{prefix}.{key}"), value.clone());
+        }
+        if matches!(health, Some(Health::Healthy | Health::Unhealthy(_))) {
+            view.node.attributes.insert(prefix, "1".to_owned());
+        }
+        let has_images = driver.description().is_some_and(|it| it.has_feature(IMAGE_FS));
+        let filesystem = if has_images { Filesystem::Image } else { Filesystem::Host };
+        view.drivers.insert(driver.name, DriverView { health, filesystem });
+    }
+    view
+}
+
+/// Whether any program has the port, for TCP or UDP, on any address. The probe never listens, so
+/// it takes no connection. A port that we may not bind counts as free: the task's user may.
+pub(crate) fn port_is_bound(port: u16) -> bool {
+    let probe = |family, address: IpAddr, kind| {
+        let socket = socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
+        // Connections that linger after their server has gone do not hold a port.
+        sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
+        bind(&socket, &SocketAddr::new(address, port))
+    };
+    [SocketType::STREAM, SocketType::DGRAM].into_iter().any(|kind| {
+        probe(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into(), kind) == Err(Errno::ADDRINUSE)
+            || probe(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into(), kind)
+                == Err(Errno::ADDRINUSE)
+    })
+}

@@ -1,0 +1,177 @@
+//! What the agent says about its jobs. All of it is worked out from the store when asked for.
+
+use std::collections::{BTreeMap, HashMap};
+
+use outrigger_model::allocation::{Allocation, AllocationState, Cause, Rollout, Slot};
+use outrigger_model::evaluation::Evaluation;
+use outrigger_model::job::{Group, JobKind};
+use outrigger_model::plan::{JobOutcome, JobState, Submission, last_word};
+use outrigger_model::text::escape;
+use outrigger_model::{Attempt, Timestamp};
+use outrigger_store::{Db, StoreError};
+use serde::{Deserialize, Serialize};
+
+use crate::{AgentError, WhenBlocked};
+
+const LAUNCHES_SHOWN: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: JobKind,
+    pub status: JobState,
+    pub version: u64,
+    pub submitted_at: Timestamp,
+    /// How many of its allocations run.
+    pub running: usize,
+    /// How many its groups ask for: in each launch, if it is periodic.
+    pub count: u32,
+    pub next_launch: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobStatus {
+    #[serde(flatten)]
+    pub summary: JobSummary,
+    /// Oldest first.
+    pub evaluations: Vec<Evaluation>,
+    /// The newest of each slot.
+    pub allocations: Vec<AllocationStatus>,
+    pub next_launches: Vec<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AllocationStatus {
+    pub id: String,
+    pub group: String,
+    pub index: u32,
+    pub launch: Option<Timestamp>,
+    pub status: AllocationState,
+    /// Why it is not simply running or complete. Escaped.
+    pub reason: Option<String>,
+    pub ports: BTreeMap<String, u16>,
+}
+
+pub(crate) fn list(db: &Db<'_>) -> Result<Vec<JobSummary>, StoreError> {
+    let mut summaries = Vec::new();
+    for name in db.job_names()? {
+        let allocations = db.newest_allocations(&name)?;
+        summaries.extend(db.job(&name)?.map(|job| summary(&job, &allocations)));
+    }
+    Ok(summaries)
+}
+
+pub(crate) fn status(db: &Db<'_>, name: &str) -> Result<JobStatus, AgentError> {
+    let job = db.job(name)?.ok_or_else(|| AgentError::NoSuchJob(name.to_owned()))?;
+    let mut allocations = db.newest_allocations(name)?;
+    allocations.iter_mut().try_for_each(|allocation| name_port_holder(db, allocation))?;
+    let evaluations = db.evaluations(name)?.into_iter().map(|record| {
+        let remaining = allocations.iter().filter(|it| it.evaluation.as_ref() == Some(&record.id));
+        let most_telling = remaining
+            .min_by_key(|it| (!it.is_blocked(), !it.leaked, it.rollout == Some(Rollout::Queued)));
+        Evaluation::new(record.id, record.trigger, record.created_at, most_telling)
+    });
+    let (summary, evaluations) = (summary(&job, &allocations), evaluations.collect());
+    allocations.sort_by_cached_key(|it| (it.slot.launch, it.slot.group.clone(), it.slot.index));
+    let allocations = allocations.into_iter().map(|allocation| AllocationStatus {
+        status: allocation.state(),
+        reason: allocation.reason().map(|reason| escape(&reason).into_owned()),
+        id: allocation.id,
+        group: allocation.slot.group,
+        index: allocation.slot.index,
+        launch: allocation.slot.launch,
+        ports: allocation.ports,
+    });
+    let next_launches = job.upcoming_launches(LAUNCHES_SHOWN);
+    Ok(JobStatus { summary, evaluations, allocations: allocations.collect(), next_launches })
+}
+
+/// How the job ended, once none of its tasks runs or is due to.
+pub(crate) fn outcome_if_over(
+    db: &Db<'_>,
+    name: &str,
+    when_blocked: WhenBlocked,
+) -> Result<Option<JobOutcome>, AgentError> {
+    use AllocationState::{Blocked, Running, Stopping, Waiting};
+    let unknown = || AgentError::NoSuchJob(name.to_owned());
+    let is_blocked = db.has_allocation_in(name, Blocked)?;
+    for state in [Running, Stopping, Waiting] {
+        if db.has_allocation_in(name, state)? {
+            return Ok(None);
+        }
+    }
+    let job = db.job(name)?.ok_or_else(unknown)?;
+    let goes_on = match is_blocked {
+        true => when_blocked == WhenBlocked::Wait,
+        false => job.next_launch.is_some(),
+    };
+    Ok(if goes_on { None } else { Some(outcome(db, &job)?) })
+}
+
+/// A periodic job is judged by its latest launch.
+pub(crate) fn outcome(db: &Db<'_>, job: &Submission) -> Result<JobOutcome, StoreError> {
+    let mut launch = None;
+    if job.job.periodic.is_some() {
+        launch = db.launches(&job.job.name)?.pop().map(|latest| latest.item);
+        if launch.is_none() {
+            return Ok(JobOutcome::NotPlaced("the job was never launched".to_owned()));
+        }
+    }
+    let mut outcomes = Vec::new();
+    for (slot, group) in job.slots(launch) {
+        outcomes.push(outcome_of_slot(db, &slot, group)?);
+    }
+    // One that the job no longer asks for may still run, and that is no success.
+    for allocation in db.live_allocations(&job.job.name)?.iter().filter(|it| it.leaked) {
+        let leaked = db.open_tasks(&allocation.id)?.into_iter();
+        outcomes.extend(leaked.map(|(attempt, _)| JobOutcome::of(attempt)));
+    }
+    Ok(JobOutcome::decide(outcomes))
+}
+
+fn outcome_of_slot(db: &Db<'_>, slot: &Slot, group: &Group) -> Result<JobOutcome, StoreError> {
+    let allocations = db.allocations_of_slot(slot)?;
+    let Some(newest) = allocations.last() else { return Ok(JobOutcome::Succeeded) };
+    let mut by_task: HashMap<String, Vec<Attempt>> = HashMap::new();
+    // What an earlier version of the job did says nothing about this one.
+    for allocation in allocations.iter().filter(|it| it.definition == newest.definition) {
+        for attempt in db.attempts_of_alloc(&allocation.id)? {
+            by_task.entry(attempt.spec.name.clone()).or_default().push(attempt);
+        }
+    }
+    if by_task.is_empty() {
+        let mut newest = newest.clone();
+        name_port_holder(db, &mut newest)?;
+        let reason = newest.reason().unwrap_or_default();
+        return Ok(JobOutcome::NotPlaced(escape(&format!("{slot}: {reason}")).into_owned()));
+    }
+    let mut tasks: Vec<_> = group.tasks.iter().filter_map(|it| by_task.remove(&it.name)).collect();
+    tasks.extend(by_task.into_values());
+    Ok(JobOutcome::decide(tasks.into_iter().filter_map(last_word).map(JobOutcome::of)))
+}
+
+fn summary(job: &Submission, allocations: &[Allocation]) -> JobSummary {
+    JobSummary {
+        name: job.job.name.clone(),
+        kind: job.job.kind,
+        status: job.state(allocations),
+        version: job.version,
+        submitted_at: job.submitted_at,
+        running: allocations.iter().filter(|it| it.state() == AllocationState::Running).count(),
+        count: job.job.groups.iter().map(|group| group.count).sum(),
+        next_launch: job.next_launch,
+    }
+}
+
+/// The holder is not stored with the hold, because a port changes hands while others wait for it.
+fn name_port_holder(db: &Db<'_>, allocation: &mut Allocation) -> Result<(), StoreError> {
+    if let Some(hold) = &mut allocation.hold
+        && let Cause::Port(port) = hold.cause
+        && let Some(holder) = db.port_holder(port)?
+    {
+        hold.reason =
+            format!("port {port} is held by {}, which is {}", holder.slot, holder.state());
+    }
+    Ok(())
+}

@@ -1,0 +1,182 @@
+//! Applies the model's rules to the store.
+//!
+//! All that the scheduler knows is in the store, and each [`Pass`] is one transaction that takes a
+//! change together with all that follows from it. So there is no state to rebuild after a crash,
+//! and no moment at which a change is stored and its work is not.
+
+mod jobs;
+mod launch;
+mod place;
+mod prune;
+mod rollout;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use outrigger_model::allocation::{Cause, Hold, Scope};
+use outrigger_model::evaluation::Trigger;
+use outrigger_model::plan::{JobOutcome, NodeView, Submission};
+use outrigger_model::{Event, EventKind, Timestamp};
+use outrigger_store::{Db, EvaluationRecord, StoreError, Tx};
+
+type Done = Result<(), StoreError>;
+
+pub(crate) struct Settings {
+    pub dynamic_ports: RangeInclusive<u16>,
+    pub history_limit: usize,
+    pub host_ip: String,
+    /// What tasks see of the agent's environment.
+    pub inherited: BTreeMap<String, String>,
+}
+
+/// All that a pass learns from outside the store, and all that it tells.
+pub(crate) trait World {
+    fn settings(&self) -> &Settings;
+    fn now(&self) -> Timestamp;
+    fn node(&self) -> Arc<NodeView>;
+    /// Whether some attempt found at start has had no outcome yet.
+    fn is_recovering(&self) -> bool;
+    fn new_id(&self) -> String;
+    fn luck(&self) -> usize;
+    fn alloc_dir(&self, alloc: &str) -> PathBuf;
+    fn port_is_bound(&self, port: u16) -> bool;
+    /// Called before the commit, which any read that it prompts will follow.
+    fn job_changed(&self, job: &str);
+    fn job_purged(&self, job: &str, outcome: JobOutcome);
+}
+
+/// Something to look at. Doing it twice, late, or for no reason does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Work {
+    /// The attempt with this id has changed.
+    Attempt(String),
+    /// The reschedule delay of the allocation with this id is over.
+    Allocation(String),
+    Launch(String),
+    /// The node's attributes or drivers have changed.
+    Node,
+    /// Other programs may have let go of ports.
+    Ports,
+}
+
+/// The causes that pass with no word to us, and so have to be tried again from time to time.
+const SILENT_CAUSES: [Cause; 2] = [Cause::Stranger, Cause::RangeFull];
+
+impl Work {
+    /// Covers whatever happened while no agent ran.
+    pub fn at_start(db: &Db<'_>) -> Result<Vec<Self>, StoreError> {
+        let attempts = db.open_attempts()?.into_iter().map(Self::Attempt);
+        Ok(attempts.chain([Self::Node, Self::Ports]).collect())
+    }
+
+    pub fn due(db: &Db<'_>, now: Timestamp) -> Result<Vec<Self>, StoreError> {
+        let allocations = db.allocations_due(now)?.into_iter().map(Self::Allocation);
+        Ok(allocations.chain(db.jobs_due_to_launch(now)?.into_iter().map(Self::Launch)).collect())
+    }
+
+    pub fn ports_need_watching(db: &Db<'_>) -> Result<bool, StoreError> {
+        SILENT_CAUSES
+            .iter()
+            .try_fold(false, |any, cause| Ok(any || db.first_held(cause)?.is_some()))
+    }
+}
+
+pub(crate) struct Pass<'a, 'db> {
+    tx: &'a mut Tx<'db>,
+    world: &'a dyn World,
+    now: Timestamp,
+    node: Arc<NodeView>,
+    /// What stopped one allocation of a group stops the rest, until something is let go.
+    refusals: HashMap<Scope, Hold>,
+    loose_ends: LooseEnds,
+}
+
+/// Left for the end of a pass, so that no step changes an allocation that its caller has a copy of.
+#[derive(Default)]
+struct LooseEnds {
+    /// By job and group.
+    rollouts: BTreeSet<(String, String)>,
+    lifted: Vec<Cause>,
+    launches: BTreeSet<(String, Timestamp)>,
+    jobs: BTreeSet<String>,
+}
+
+impl<'a, 'db> Pass<'a, 'db> {
+    pub fn run<T, E: From<StoreError>>(
+        tx: &'a mut Tx<'db>,
+        world: &'a dyn World,
+        change: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let (now, node) = (world.now(), world.node());
+        let (refusals, loose_ends) = Default::default();
+        let mut pass = Self { tx, world, now, node, refusals, loose_ends };
+        let result = change(&mut pass)?;
+        pass.tie_up()?;
+        Ok(result)
+    }
+
+    pub fn work(&mut self, work: &Work) -> Done {
+        match work {
+            Work::Attempt(id) => self.attempt_changed(id),
+            Work::Allocation(id) => self.delay_ended(id),
+            Work::Launch(job) => self.launch(job),
+            Work::Node => self.node_changed(),
+            Work::Ports => SILENT_CAUSES.iter().try_for_each(|cause| self.retry_all(cause)),
+        }
+    }
+
+    fn tie_up(&mut self) -> Done {
+        loop {
+            if let Some((job, group)) = self.loose_ends.rollouts.pop_first() {
+                self.advance_rollout(&job, &group)?;
+            } else if let Some(cause) = self.loose_ends.lifted.pop() {
+                self.retry_in_turn(&cause)?;
+            } else if let Some((job, launch)) = self.loose_ends.launches.pop_first() {
+                if !self.tx.launch_is_live(&job, launch)? {
+                    self.prune_launches(&job)?;
+                }
+            } else if let Some(job) = self.loose_ends.jobs.pop_first() {
+                self.world.job_changed(&job);
+                self.retire_if_over(&job)?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    fn touch(&mut self, job: &str) {
+        self.loose_ends.jobs.insert(job.to_owned());
+    }
+
+    /// A job that has allocations, with one of its groups if it still has that.
+    fn job_with_group(&self, job: &str, group: &str) -> Result<Submission, StoreError> {
+        let missing = || StoreError::Damaged(format!("job {job:?} has allocations but no record"));
+        self.tx.job_with_group(job, group)?.ok_or_else(missing)
+    }
+
+    /// Stores a new evaluation, and returns its id.
+    fn evaluate(&mut self, job: &str, trigger: Trigger) -> Result<String, StoreError> {
+        let evaluation =
+            EvaluationRecord { id: self.world.new_id(), trigger, created_at: self.now };
+        self.tx.add_evaluation(job, &evaluation)?;
+        self.touch(job);
+        Ok(evaluation.id)
+    }
+
+    /// As [`Self::evaluate`], but a thousand allocations that fail together share one.
+    fn join_evaluation(&mut self, job: &str, trigger: Trigger) -> Result<String, StoreError> {
+        match self.tx.open_evaluation(job)? {
+            Some(open) if open.trigger == trigger => Ok(open.id),
+            _ => self.evaluate(job, trigger),
+        }
+    }
+
+    fn announce(&mut self, job: &str, kind: EventKind, message: impl AsRef<str>) -> Done {
+        self.tx.add_event(Event::new(self.now, kind, message).of_job(job))
+    }
+}

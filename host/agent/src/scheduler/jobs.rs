@@ -1,0 +1,154 @@
+//! Registering, updating and stopping a job.
+
+use std::collections::HashMap;
+
+use outrigger_model::EventKind;
+use outrigger_model::allocation::{Allocation, End, Rollout, Stage, TaskPolicy};
+use outrigger_model::attempt::Stop;
+use outrigger_model::evaluation::Trigger;
+use outrigger_model::job::{Group, Job, JobKind};
+use outrigger_model::plan::{Desired, Submission};
+use outrigger_store::StoreError;
+
+use super::{Done, Pass};
+use crate::{AgentError, Records, Registered, StopJob, Urgency};
+
+impl Pass<'_, '_> {
+    pub fn register(&mut self, job: Job) -> Result<Registered, StoreError> {
+        let name = job.name.clone();
+        let current = self.tx.job(&name)?;
+        let Some(submission) = Submission::register(current.as_ref(), job, self.now) else {
+            let version = current.map_or(0, |current| current.version);
+            return Ok(Registered::Unchanged { version });
+        };
+        let version = submission.version;
+        self.tx.put_job(&submission)?;
+        let evaluation = self.evaluate(&name, Trigger::JobRegister)?;
+        let is_new = submission.epoch == version;
+        if is_new {
+            self.announce(
+                &name,
+                EventKind::JobRegistered,
+                format!("registered version {version}"),
+            )?;
+        } else {
+            self.announce(&name, EventKind::JobUpdated, format!("updated to version {version}"))?;
+        }
+        for allocation in self.tx.live_allocations(&name)? {
+            self.revise(&submission, allocation, &evaluation)?;
+        }
+        if submission.job.periodic.is_none() {
+            self.fill_slots(&submission, &evaluation)?;
+        }
+        Ok(match is_new {
+            true => Registered::New { version, evaluation },
+            false => Registered::Updated { version, evaluation },
+        })
+    }
+
+    /// Returns the evaluation, or `None` if the job was stopped already.
+    pub fn stop(&mut self, name: &str, request: &StopJob) -> Result<Option<String>, AgentError> {
+        let unknown = || AgentError::NoSuchJob(name.to_owned());
+        let mut submission = self.tx.job_without_groups(name)?.ok_or_else(unknown)?;
+        let was_running = submission.desired == Desired::Run;
+        submission.next_launch = None;
+        submission.desired = match (request.records, submission.desired) {
+            (Records::Purge, _) | (_, Desired::Purge) => Desired::Purge,
+            (Records::Keep, _) => Desired::Stop,
+        };
+        self.tx.put_job_without_groups(&submission)?;
+        self.touch(name);
+        let mut evaluation = None;
+        if was_running {
+            evaluation = Some(self.evaluate(name, Trigger::JobDeregister)?);
+            self.announce(name, EventKind::JobStopped, &request.reason)?;
+        }
+        for mut allocation in self.tx.live_allocations(name)? {
+            if request.urgency == Urgency::Forced {
+                for (attempt, _) in self.tx.open_tasks(&allocation.id)? {
+                    let stop = Stop::forced(&request.reason, self.now);
+                    self.tx.update_attempt(&attempt.id, |status| status.request_stop(stop))?;
+                }
+            }
+            allocation.evaluation = evaluation.clone().or(allocation.evaluation);
+            allocation.rollout = None;
+            self.wind_down(allocation, End::Stopped(request.reason.clone()))?;
+        }
+        Ok(evaluation)
+    }
+
+    /// Gives an allocation to each slot that has none and whose work is not done.
+    fn fill_slots(&mut self, submission: &Submission, evaluation: &str) -> Done {
+        let newest = self.tx.newest_allocations(&submission.job.name)?;
+        let newest: HashMap<_, _> = newest.iter().map(|it| (&it.slot, it)).collect();
+        for (slot, group) in submission.slots(None) {
+            let is_filled = newest.get(&slot).is_some_and(|it| {
+                let is_done = it.stage == Stage::Ended(End::Complete);
+                !it.has_ended() || is_done && !submission.has_outdated(it, group)
+            });
+            if !is_filled {
+                let allocation = self.new_allocation(submission, group, slot, evaluation);
+                self.place(submission, group, allocation)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings an allocation that has not ended into line with a new version of its job.
+    fn revise(&mut self, job: &Submission, mut allocation: Allocation, evaluation: &str) -> Done {
+        allocation.evaluation = Some(evaluation.to_owned());
+        let group = match job.wants(&allocation.slot) {
+            Ok(group) => group,
+            Err(reason) => {
+                if allocation.rollout.take().is_some() {
+                    self.check_rollout(&allocation.slot);
+                }
+                return self.wind_down(allocation, End::Stopped(reason.to_owned()));
+            }
+        };
+        match allocation.stage {
+            Stage::Waiting { .. } => {
+                // The delay was earned by what it ran before.
+                if job.has_outdated(&allocation, group) {
+                    allocation.stage = Stage::Waiting { not_before: None };
+                    allocation.reschedules = Default::default();
+                }
+                allocation.definition = job.definition(group);
+                self.place(job, group, allocation)
+            }
+            Stage::Placed => self.revise_placed(job, group, allocation),
+            Stage::Ending(_) | Stage::Ended(_) => self.tx.put_allocation(&allocation),
+        }
+    }
+
+    fn revise_placed(
+        &mut self,
+        job: &Submission,
+        group: &Group,
+        mut allocation: Allocation,
+    ) -> Done {
+        let tasks: HashMap<_, _> = group.tasks.iter().map(|task| (&task.name, task)).collect();
+        for (attempt, mut record) in self.tx.open_tasks(&allocation.id)? {
+            if let Some(task) = tasks.get(&attempt.spec.name) {
+                record.policy = TaskPolicy::of(group, task);
+                self.tx.update_task(&attempt.id, &record)?;
+            }
+        }
+        allocation.hold = None;
+        self.check_rollout(&allocation.slot);
+        let is_launch = allocation.slot.launch.is_some();
+        let mismatch = self.node.mismatch(&job.job, group).filter(|_| !is_launch);
+        let is_outdated = job.has_outdated(&allocation, group);
+        match (mismatch, allocation.rollout) {
+            (Some(mismatch), _) if job.job.kind == JobKind::System => {
+                return self.wind_down(allocation, End::Stopped(mismatch.reason));
+            }
+            // It is not serving yet, so it goes first and no second one is taken down.
+            (_, Some(Rollout::Arriving)) if is_outdated => return self.replace(allocation),
+            (_, Some(Rollout::Arriving)) => {}
+            (None, _) if !is_outdated => (allocation.rollout, allocation.evaluation) = (None, None),
+            _ => allocation.rollout = Some(Rollout::Queued),
+        }
+        self.tx.put_allocation(&allocation)
+    }
+}

@@ -1,0 +1,45 @@
+//! Launching a periodic job.
+
+use outrigger_model::EventKind;
+use outrigger_model::allocation::AllocationState;
+use outrigger_model::evaluation::Trigger;
+use outrigger_model::job::Overlap;
+
+use super::{Done, Pass};
+
+impl Pass<'_, '_> {
+    /// The job's clock moves on in the same transaction as the launch, so a time is used once.
+    pub(super) fn launch(&mut self, name: &str) -> Done {
+        let Some(mut job) = self.tx.job(name)? else { return Ok(()) };
+        let is_exclusive =
+            job.job.periodic.as_ref().is_some_and(|it| it.overlap == Overlap::Prohibit);
+        let would_overlap = is_exclusive && self.tx.has_live_allocation(name)?;
+        // The last launch may have ended while no agent ran. It stays due until that is known.
+        if would_overlap && self.world.is_recovering() {
+            return Ok(());
+        }
+        let Some(time) = job.take_launch(self.now) else { return Ok(()) };
+        self.tx.put_job_without_groups(&job)?;
+        self.touch(name);
+
+        let excuse = if would_overlap {
+            Some("an earlier one has not ended, and `prohibit_overlap` is set")
+        } else if self.tx.has_allocation_in(name, AllocationState::Blocked)? {
+            // They would pile up without limit, and then all start at once.
+            Some("an earlier one is still blocked")
+        } else {
+            None
+        };
+        if let Some(excuse) = excuse {
+            let message = format!("skipped the launch for {time}: {excuse}");
+            return self.announce(name, EventKind::LaunchSkipped, message);
+        }
+        let evaluation = self.evaluate(name, Trigger::PeriodicJob)?;
+        self.announce(name, EventKind::JobLaunched, format!("launched for {time}"))?;
+        for (slot, group) in job.slots(Some(time)) {
+            let allocation = self.new_allocation(&job, group, slot, &evaluation);
+            self.place(&job, group, allocation)?;
+        }
+        self.prune_launches(name)
+    }
+}

@@ -1,0 +1,169 @@
+//! Following an allocation's tasks to its end, and what comes after it.
+
+use std::time::Duration;
+
+use outrigger_model::allocation::{Allocation, Cause, End, Next, Rollout, Stage, TaskRecord};
+use outrigger_model::evaluation::Trigger;
+use outrigger_model::plan::{Sequel, Succession};
+use outrigger_model::{Attempt, Event, EventKind, State, after, spoken};
+use outrigger_store::StoreError;
+
+use super::{Done, Pass};
+use crate::AgentError;
+
+impl Pass<'_, '_> {
+    /// Stops the attempt. Another follows at once, and the restart policy does not count it.
+    pub fn restart_task(&mut self, id: &str) -> Result<(), AgentError> {
+        let attempt = self.tx.attempt(id)?.ok_or_else(|| AgentError::NoSuchTask(id.to_owned()))?;
+        let refuse = |why| Err(AgentError::NotRestartable { id: id.to_owned(), why });
+        let Some((mut record, allocation)) = self.open_task(&attempt)? else {
+            return refuse("it has ended. `outrigger task list` shows any attempt that followed");
+        };
+        if attempt.status.state == State::Leaked {
+            return refuse("it is leaked, and may still run. See `outrigger task reclaim`");
+        }
+        if allocation.stage != Stage::Placed {
+            return refuse("it is being stopped");
+        }
+        record.next = Next::Restart;
+        self.tx.update_task(id, &record)?;
+        let stop = record.stop(&attempt, "restarted by user", self.now, Duration::ZERO);
+        self.tx.update_attempt(id, |status| status.request_stop(stop))?;
+        Ok(())
+    }
+
+    pub(super) fn attempt_changed(&mut self, id: &str) -> Done {
+        let Some(attempt) = self.tx.attempt(id)? else { return Ok(()) };
+        let Some((record, mut allocation)) = self.open_task(&attempt)? else { return Ok(()) };
+        self.touch(&allocation.slot.job);
+        if attempt.is_finished() {
+            self.tx.close_task(id)?;
+            let failure = match allocation.stage {
+                Stage::Placed => self.follow(&attempt, record, &allocation)?,
+                _ => None,
+            };
+            self.prune_attempts(&allocation.slot, &attempt.spec.name)?;
+            self.prune_allocations(&allocation.slot)?;
+            if let Some(reason) = failure {
+                return self.wind_down(allocation, End::Failed(reason));
+            }
+        }
+        let is_arriving =
+            allocation.rollout == Some(Rollout::Arriving) && allocation.stage == Stage::Placed;
+        if is_arriving && self.tx.all_tasks_are_running(&allocation.id)? {
+            (allocation.rollout, allocation.evaluation) = (None, None);
+            self.check_rollout(&allocation.slot);
+        }
+        self.take_stock(allocation)
+    }
+
+    /// Tells an allocation's tasks to stop. It ends, as `end`, when all are seen to have.
+    pub(super) fn wind_down(&mut self, mut allocation: Allocation, end: End) -> Done {
+        self.touch(&allocation.slot.job);
+        allocation.hold = None;
+        if matches!(allocation.stage, Stage::Waiting { .. } | Stage::Placed) {
+            let reason = end.stop_reason();
+            for (attempt, record) in self.tx.open_tasks(&allocation.id)? {
+                let delay = record.policy.group_shutdown_delay;
+                let stop = record.stop(&attempt, &reason, self.now, delay);
+                self.tx.update_attempt(&attempt.id, |status| status.request_stop(stop))?;
+            }
+            allocation.stage = Stage::Ending(end);
+        }
+        if allocation.rollout == Some(Rollout::Queued) {
+            allocation.rollout = Some(Rollout::Leaving);
+        }
+        self.take_stock(allocation)
+    }
+
+    /// Stores an allocation that has ended, and frees what it held.
+    pub(super) fn close(&mut self, mut ended: Allocation) -> Done {
+        if ended.rollout.take().is_some() {
+            self.check_rollout(&ended.slot);
+        }
+        (ended.evaluation, ended.hold) = (None, None);
+        self.tx.put_allocation(&ended)?;
+        self.tx.release_ports(&ended)?;
+        self.refusals.clear();
+        let lifted = &mut self.loose_ends.lifted;
+        lifted.extend([ended.slot.job_scope(), ended.slot.group_scope()].map(Cause::Limit));
+        lifted.extend((!ended.ports.is_empty()).then_some(Cause::RangeFull));
+        lifted.extend(ended.ports.values().copied().map(Cause::Port));
+        self.loose_ends.launches.extend(ended.slot.launch.map(|it| (ended.slot.job.clone(), it)));
+        self.prune_allocations(&ended.slot)
+    }
+
+    fn open_task(&self, attempt: &Attempt) -> Result<Option<(TaskRecord, Allocation)>, StoreError> {
+        Ok(self.tx.open_task(&attempt.id)?.zip(self.tx.allocation(&attempt.spec.alloc)?))
+    }
+
+    /// Applies the restart policy. Returns why the allocation has failed, if it has.
+    fn follow(
+        &mut self,
+        finished: &Attempt,
+        mut record: TaskRecord,
+        allocation: &Allocation,
+    ) -> Result<Option<String>, StoreError> {
+        let luck = self.world.luck().to_le_bytes()[0];
+        let (kind, message, failure) =
+            match record.sequel(finished, allocation.kind, self.now, luck) {
+                Sequel::Complete => return Ok(None),
+                Sequel::GiveUp { message, reason } => {
+                    (EventKind::NotRestarting, message, Some(reason))
+                }
+                Sequel::Restart { delay, message } => {
+                    let spec = record.next_spec(finished);
+                    let mut next = Attempt::new(self.world.new_id(), spec, self.now);
+                    next.status.not_before = (!delay.is_zero()).then(|| after(self.now, delay));
+                    self.tx.start_task(next, &record)?;
+                    (EventKind::Restarting, message, None)
+                }
+            };
+        let event = Event::new(self.now, kind, message).of_task(&finished.spec.job, &finished.id);
+        self.tx.add_event(event)?;
+        Ok(failure)
+    }
+
+    fn take_stock(&mut self, mut allocation: Allocation) -> Done {
+        allocation.observe(self.tx.remaining_tasks(&allocation.id)?);
+        if !allocation.has_ended() {
+            return self.tx.put_allocation(&allocation);
+        }
+        self.close(allocation.clone())?;
+        self.succeed(allocation)
+    }
+
+    /// A slot's next allocation is placed before any other is offered the ports of its last.
+    fn succeed(&mut self, ended: Allocation) -> Done {
+        let (name, slot) = (&ended.slot.job, &ended.slot);
+        let job = self.job_with_group(name, &slot.group)?;
+        let Ok(group) = job.wants(slot) else { return Ok(()) };
+        let next = match job.succession(&ended, self.now) {
+            Succession::None => return Ok(()),
+            Succession::GiveUp => {
+                let message = format!("{slot} failed, and its reschedule policy allows no more");
+                return self.announce(name, EventKind::NotRestarting, message);
+            }
+            Succession::Replace => {
+                let evaluation = match &ended.evaluation {
+                    Some(evaluation) => evaluation.clone(),
+                    None => self.join_evaluation(name, Trigger::AllocFailure)?,
+                };
+                self.new_allocation(&job, group, slot.clone(), &evaluation)
+            }
+            Succession::Reschedule { delay, tracker } => {
+                let message = format!("{slot} failed, and is replaced in {}", spoken(delay));
+                self.announce(name, EventKind::Rescheduled, message)?;
+                let evaluation = self.join_evaluation(name, Trigger::AllocFailure)?;
+                Allocation {
+                    stage: Stage::Waiting { not_before: Some(after(self.now, delay)) },
+                    reschedules: tracker,
+                    ..self.new_allocation(&job, group, slot.clone(), &evaluation)
+                }
+            }
+        };
+        let holds_up_the_rest = matches!(ended.rollout, Some(Rollout::Leaving | Rollout::Arriving));
+        let rollout = holds_up_the_rest.then_some(Rollout::Arriving);
+        self.place(&job, group, Allocation { rollout, ..next })
+    }
+}

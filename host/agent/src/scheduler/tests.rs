@@ -1,0 +1,10 @@
+//! The scheduler on a real store, with a fake clock and a test in the runner's place.
+
+mod bench;
+mod history;
+mod jobs;
+mod machine;
+mod periodic;
+mod ports;
+mod restarts;
+mod updates;

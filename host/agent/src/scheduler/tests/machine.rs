@@ -1,0 +1,276 @@
+//! Random histories of requests, exits, leaks and crashes, checked after every step.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use outrigger_model::allocation::AllocationState;
+use outrigger_model::driver::Health;
+use outrigger_model::evaluation::EvaluationStatus;
+use outrigger_model::job::Job;
+use outrigger_model::{Attempt, State};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::bench::*;
+use crate::scheduler::Work;
+use crate::{AgentError, Records, StopJob};
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Clone, Copy, Debug)]
+struct Shape {
+    kind: &'static str,
+    count: u32,
+    tasks: usize,
+    ports: usize,
+    version: u8,
+    rack: Option<&'static str>,
+    restarts: u32,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// A new job, or an update.
+    Submit(&'static str, Shape),
+    Stop(&'static str, Records),
+    /// The runner moves some attempt on: it starts, is cancelled, or exits with the code.
+    Advance(Index, i32),
+    Leak(Index),
+    Restart(Index),
+    Schedule,
+    Settle,
+    Wait(u64),
+    Crash,
+    Rack(&'static str),
+    DriverHealthy(bool),
+    StrangerHasPort(bool),
+}
+
+fn one_of<T: Clone + std::fmt::Debug>(items: &'static [T]) -> impl Strategy<Value = T> {
+    prop::sample::select(items)
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let kind = one_of(&["service", "service", "batch", "system", "periodic"]);
+    let rack = one_of(&[None, None, Some("a"), Some("b")]);
+    let shape = (kind, 0..4u32, 1..3usize, 0..4usize, 0..2u8, rack, 0..2u32).prop_map(
+        |(kind, count, tasks, ports, version, rack, restarts)| Shape {
+            kind,
+            count: if kind == "system" { 1 } else { count },
+            tasks,
+            ports,
+            version,
+            rack,
+            restarts,
+        },
+    );
+    let records = one_of(&[Records::Keep, Records::Purge]);
+    prop_oneof![
+        6 => (one_of(&NAMES), shape).prop_map(|(name, shape)| Step::Submit(name, shape)),
+        2 => (one_of(&NAMES), records).prop_map(|(name, records)| Step::Stop(name, records)),
+        12 => (any::<Index>(), 0..2).prop_map(|(which, code)| Step::Advance(which, code)),
+        1 => any::<Index>().prop_map(Step::Leak),
+        1 => any::<Index>().prop_map(Step::Restart),
+        5 => Just(Step::Schedule),
+        4 => Just(Step::Settle),
+        3 => (1..90u64).prop_map(Step::Wait),
+        2 => Just(Step::Crash),
+        1 => one_of(&["a", "b"]).prop_map(Step::Rack),
+        1 => prop::bool::weighted(0.7).prop_map(Step::DriverHealthy),
+        1 => any::<bool>().prop_map(Step::StrangerHasPort),
+    ]
+}
+
+impl Shape {
+    fn job(&self, name: &str) -> Job {
+        let dynamic = "network {\n port \"x\" {}\n port \"y\" {}\n}\n".to_owned();
+        // The last static port lies in the dynamic range.
+        let ports = &[String::new(), dynamic, static_port(80), static_port(20000)][self.ports];
+        let env = format!("env {{\n V = \"{}\"\n}}", self.version);
+        let tasks: String = ["t", "u"][..self.tasks].iter().map(|it| task(it, &env)).collect();
+        let (count, restarts) = (self.count, self.restarts);
+        let rack = self.rack.map(rack_is).unwrap_or_default();
+        let group = format!(
+            "count = {count}\n{ports}{rack}restart {{\n attempts = {restarts}\n}}\n{tasks}"
+        );
+        match self.kind {
+            "periodic" => job(name, "batch", "periodic {\n crons = [\"* * * * *\"]\n}", &group),
+            kind => job(name, kind, "", &group),
+        }
+    }
+}
+
+struct Machine {
+    bench: Bench,
+    desired: BTreeMap<&'static str, Shape>,
+}
+
+impl Machine {
+    fn unfinished(&self) -> Vec<Attempt> {
+        self.bench.read(|db| db.unfinished_attempts())
+    }
+
+    fn pick(&self, which: &Index) -> Option<Attempt> {
+        let attempts = self.unfinished();
+        (!attempts.is_empty()).then(|| which.get(&attempts).clone())
+    }
+
+    fn apply(&mut self, step: &Step) -> Option<()> {
+        match step {
+            Step::Submit(name, shape) => {
+                self.bench.register(shape.job(name));
+                self.desired.insert(name, *shape);
+            }
+            Step::Stop(name, records) => {
+                let request = StopJob { records: *records, ..StopJob::default() };
+                let was_desired = self.desired.remove(name).is_some();
+                match self.bench.stop_with(name, request) {
+                    Ok(evaluation) => assert_eq!(evaluation.is_some(), was_desired),
+                    Err(error) => assert_eq!(error, AgentError::NoSuchJob((*name).into())),
+                }
+            }
+            Step::Advance(which, code) => {
+                let Attempt { id, status, .. } = self.pick(which)?;
+                match (status.state, status.stop) {
+                    (State::Pending, None) => self.bench.observe_start(&id),
+                    (State::Pending, Some(_)) => self.bench.observe_end(&id, None),
+                    _ => self.bench.observe_end(&id, Some(*code)),
+                }
+            }
+            Step::Leak(which) => {
+                let attempt = self.pick(which)?;
+                self.bench.observe(&attempt.id, |status| match status.state {
+                    State::Running => status.state = State::Leaked,
+                    State::Leaked => status.state = State::Running,
+                    _ => {}
+                });
+            }
+            Step::Restart(which) => {
+                let restarted = self.bench.restart_task(&self.pick(which)?.id);
+                assert!(matches!(restarted, Ok(()) | Err(AgentError::NotRestartable { .. })));
+            }
+            Step::Schedule => self.bench.schedule(),
+            Step::Settle => self.bench.settle(),
+            Step::Wait(seconds) => self.bench.skip(*seconds),
+            Step::Crash => self.bench.bounce(),
+            Step::Rack(rack) => self.bench.set_rack(rack),
+            Step::DriverHealthy(true) => self.bench.set_health(Some(Health::Healthy)),
+            Step::DriverHealthy(false) => self.bench.set_health(Some(Health::Unhealthy("".into()))),
+            Step::StrangerHasPort(has) => {
+                self.bench.facts().bound_ports = has.then_some(80).into_iter().collect();
+                self.bench.tell(Work::Ports);
+            }
+        }
+        Some(())
+    }
+
+    /// Judged by the attempts, which are what the runner acts on.
+    fn check_safety(&self) {
+        let (mut ports, mut slots, mut tasks) = (HashMap::new(), HashMap::new(), HashSet::new());
+        for Attempt { spec, .. } in self.unfinished() {
+            for port in &spec.ports {
+                let holder = ports.entry(port.host).or_insert(spec.alloc.clone());
+                assert_eq!(*holder, spec.alloc, "port {} has two holders", port.host);
+            }
+            // A launch has a job id of its own.
+            let slot = (spec.env["NOMAD_JOB_ID"].clone(), spec.index);
+            let holder = slots.entry(slot.clone()).or_insert(spec.alloc.clone());
+            assert_eq!(*holder, spec.alloc, "{slot:?} has two allocations");
+            assert!(tasks.insert((slot, spec.name.clone())), "a task has two live attempts");
+        }
+    }
+
+    /// Lets every stop and every delay run its course.
+    fn come_to_rest(&mut self) {
+        self.bench.skip(100_000);
+        for _ in 0..100 {
+            self.bench.settle();
+            self.check_safety();
+            let mut leaving = self.unfinished();
+            leaving.retain(|it| it.status.stop.is_some() || it.status.state == State::Leaked);
+            let now = self.bench.now();
+            let is_delayed = self.unfinished().iter().any(|it| it.status.state == State::Pending);
+            let is_rescheduled = self.desired.keys().any(|&name| {
+                self.bench
+                    .read(move |db| db.live_allocations(name))
+                    .iter()
+                    .any(|allocation| allocation.not_before().is_some_and(|time| time > now))
+            });
+            if leaving.is_empty() && !is_delayed && !is_rescheduled {
+                return;
+            }
+            leaving.iter().for_each(|attempt| self.bench.observe_end(&attempt.id, Some(1)));
+            self.bench.skip(3600);
+        }
+        panic!("the scheduler never came to rest");
+    }
+
+    fn check_liveness(&self, name: &str) {
+        let running = self.bench.running(name);
+        let Some(shape) = self.desired.get(name) else { return assert_eq!(running, []) };
+        let status = self.bench.status(name);
+        let live = status.allocations.iter().filter(|it| it.status != AllocationState::Stopped);
+        for reason in live.filter_map(|it| it.reason.as_ref()) {
+            assert!(self.is_true(reason, shape), "{reason:?} is not so: {status:#?}");
+        }
+        if shape.kind == "periodic" {
+            return assert!(status.summary.next_launch > Some(self.bench.now()));
+        }
+        assert!(running.iter().all(|attempt| attempt.spec.index < shape.count));
+        let is_blocked = status.evaluations.iter().any(|it| it.status == EvaluationStatus::Blocked);
+        let is_pending = status.evaluations.iter().any(|it| it.status == EvaluationStatus::Pending);
+        assert!(is_blocked || !is_pending, "it waits for nothing: {status:#?}");
+        for index in 0..shape.count {
+            let is_current = |it: &&Attempt| {
+                it.spec.index == index && it.spec.env["V"] == shape.version.to_string()
+            };
+            let runs = running.iter().filter(is_current).count() == shape.tasks;
+            let mut allocations = status.allocations.iter();
+            let slot = allocations.find(|it| it.index == index && it.launch.is_none()).unwrap();
+            let may_be_over = shape.kind == "batch"
+                && ["running", "complete", "failed"].contains(&&*slot.status.to_string());
+            let is_explained = is_blocked && slot.reason.is_some();
+            assert!(runs || may_be_over || is_explained, "slot {index} is stuck: {status:#?}");
+        }
+    }
+
+    /// Whether a reason for being blocked still holds.
+    fn is_true(&self, reason: &str, shape: &Shape) -> bool {
+        let ports = self.unfinished().into_iter().flat_map(|it| it.spec.ports.clone());
+        let held: HashSet<u16> = ports.map(|port| port.host).collect();
+        let facts = self.bench.facts();
+        match reason.split(' ').collect::<Vec<_>>()[..] {
+            ["port", port, "is", "held", ..] => held.contains(&port.parse().unwrap()),
+            ["port", port, ..] => facts.bound_ports.contains(&port.parse().unwrap()),
+            ["too", "few", ..] => held.iter().filter(|port| **port >= 20000).count() > 2,
+            ["driver", ..] => facts.node.drivers["fake"].health != Some(Health::Healthy),
+            ["constraint", ..] => {
+                shape.rack.is_some_and(|rack| rack != facts.node.node.meta["rack"])
+            }
+            _ => true,
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(5),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn nothing_is_held_twice_and_nothing_is_stuck(
+        history_limit in 0..3usize,
+        steps in prop::collection::vec(step(), 1..80),
+    ) {
+        let bench = Bench::with_history(history_limit);
+        let mut machine = Machine { bench, desired: BTreeMap::new() };
+        for step in &steps {
+            machine.apply(step);
+            machine.check_safety();
+        }
+        machine.come_to_rest();
+        NAMES.iter().for_each(|name| machine.check_liveness(name));
+    }
+}

@@ -1,0 +1,114 @@
+//! Updates replace what changed, one allocation at a time.
+
+use outrigger_model::evaluation::EvaluationStatus;
+use outrigger_model::job::Job;
+use outrigger_model::{State, until};
+
+use super::bench::*;
+
+fn web(kind: &str, count: u32, version: u32, in_group: &str) -> Job {
+    let task = task("t", &format!("env {{\n V = \"{version}\"\n}}"));
+    job("web", kind, "", &format!("count = {count}\n{in_group}\n{task}"))
+}
+
+fn versions(bench: &Bench) -> String {
+    let mut running = bench.running("web");
+    running.sort_by_key(|attempt| attempt.spec.index);
+    running.iter().map(|attempt| attempt.spec.env["V"].as_str()).collect()
+}
+
+#[test]
+fn the_next_is_not_stopped_until_the_last_replacement_runs() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 3, 1, ""));
+    bench.run(web("service", 3, 2, ""));
+    for expected in ["211", "221", "222"] {
+        assert_eq!(bench.evaluation("web").status, EvaluationStatus::Pending);
+        let [leaving] = &bench.stopping("web")[..] else { panic!("{:#?}", bench.status("web")) };
+        bench.observe_end(&leaving.id, Some(0));
+        bench.bounce();
+        bench.schedule();
+        assert_eq!(bench.stopping("web"), []);
+        bench.settle();
+        assert_eq!(versions(&bench), expected);
+    }
+    assert_eq!(bench.evaluation("web").status, EvaluationStatus::Complete);
+}
+
+#[test]
+fn an_unchanged_group_and_a_changed_policy_replace_nothing() {
+    let mut bench = Bench::new();
+    let mut two = web("service", 2, 1, "");
+    two.groups.push(two.groups[0].clone());
+    two.groups[1].name = "other".into();
+    bench.run(two.clone());
+    let before = bench.running("web");
+
+    two.groups[0].count = 3;
+    two.groups[0].tasks[0].kill_timeout = std::time::Duration::from_secs(77);
+    two.groups[1].tasks[0].env.insert("V".into(), "2".into());
+    bench.run(two.clone());
+    assert_eq!(bench.running("web")[..2], before[..2]);
+    assert_eq!(bench.running("web").len(), 5);
+    assert!(bench.stopping("web").iter().map(|it| &it.id).eq([&before[2].id]));
+
+    two.groups[0].count = 1;
+    bench.run(two);
+    let stop = bench.running("web").remove(1).status.stop.unwrap();
+    assert_eq!(until(bench.now(), stop.force_at).as_secs(), 77);
+    assert_eq!(bench.stopping("web").len(), 3);
+}
+
+#[test]
+fn a_version_that_cannot_start_takes_down_only_one_and_can_be_rolled_back() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 3, 1, ""));
+    let spared = bench.running("web").split_off(1);
+    bench.run(web("service", 3, 2, ""));
+    bench.observe_end(&bench.stopping("web")[0].id, Some(0));
+    for _ in 0..8 {
+        bench.skip(3600);
+        bench.schedule();
+        let pending = bench.attempts("web").pop().filter(|it| it.status.state == State::Pending);
+        pending.iter().for_each(|attempt| bench.observe_end(&attempt.id, None));
+        bench.schedule();
+        assert_eq!(bench.running("web"), spared);
+    }
+    bench.run(web("service", 3, 1, ""));
+    assert_eq!(versions(&bench), "111");
+    assert_eq!(bench.running("web")[..2], spared);
+}
+
+#[test]
+fn what_runs_is_not_given_up_for_what_cannot_be_placed() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 1, 1, ""));
+    bench.run(web("service", 1, 2, &rack_is("b")));
+    bench.assert_blocked("web", "meta.rack");
+    assert_eq!(bench.stopping("web"), []);
+    bench.set_rack("b");
+    bench.exit(&bench.stopping("web")[0], 0);
+    assert_eq!(versions(&bench), "2");
+}
+
+#[test]
+fn a_replacement_gets_its_static_port_ahead_of_others() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 1, 1, &static_port(80)));
+    bench.run(job("rival", "service", "", &static_port(80)));
+    bench.run(web("service", 1, 2, &static_port(80)));
+    bench.exit_all("web", 0);
+    assert_eq!(versions(&bench), "2");
+}
+
+#[test]
+fn completed_work_runs_again_only_if_it_changed() {
+    let mut bench = Bench::new();
+    bench.run(web("batch", 1, 1, ""));
+    bench.exit_all("web", 0);
+    bench.run(web("batch", 2, 1, ""));
+    assert_eq!(bench.the_running("web").spec.index, 1);
+    bench.exit_all("web", 0);
+    bench.run(web("batch", 2, 2, ""));
+    assert_eq!(versions(&bench), "22");
+}

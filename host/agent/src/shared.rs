@@ -1,0 +1,158 @@
+//! What the agent's requests and loops share: the real [`World`], and the work that is waiting.
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use outrigger_jobspec::AgentConfig;
+use outrigger_model::plan::{JobOutcome, NodeView};
+use outrigger_model::resolve::Node;
+use outrigger_model::{State, Timestamp};
+use outrigger_runner::Runner;
+use outrigger_store::{Changes, StoreError};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::node;
+use crate::scheduler::{Pass, Settings, Work, World};
+
+/// Ticks when a job changes. It holds a value only once the job has been purged.
+type JobWatch = watch::Sender<Option<JobOutcome>>;
+
+pub(crate) struct Shared {
+    pub runner: Runner,
+    pub work_added: Notify,
+    pub trash_added: Notify,
+    settings: Settings,
+    machine: Node,
+    node: Mutex<Arc<NodeView>>,
+    recovering: AtomicBool,
+    work: Mutex<HashSet<Work>>,
+    watched_jobs: Mutex<HashMap<String, JobWatch>>,
+}
+
+impl Shared {
+    pub async fn new(runner: Runner, config: &AgentConfig) -> Result<Arc<Self>, StoreError> {
+        let store = runner.store().clone();
+        let machine = node::machine(runner.node_id().to_owned(), config);
+        let shared = Arc::new(Self {
+            settings: Settings {
+                dynamic_ports: config.min_dynamic_port..=config.max_dynamic_port,
+                history_limit: config.history_limit,
+                host_ip: config.host_ip.to_string(),
+                inherited: outrigger_runner::inherited_env(),
+            },
+            node: Mutex::new(Arc::new(node::view(&machine, &runner))),
+            machine,
+            runner,
+            work_added: Notify::new(),
+            trash_added: Notify::new(),
+            recovering: AtomicBool::new(true),
+            work: Mutex::default(),
+            watched_jobs: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&shared);
+        store.observe(move |changes| weak.upgrade().iter().for_each(|it| it.observe(changes)));
+        shared.add_work(store.read(Work::at_start).await?);
+        Ok(shared)
+    }
+
+    /// Queues `change`, and all that follows from it, as one transaction.
+    pub fn pass<T, E, F>(
+        self: &Arc<Self>,
+        change: F,
+    ) -> impl Future<Output = Result<T, E>> + use<T, E, F>
+    where
+        F: FnOnce(&mut Pass<'_, '_>) -> Result<T, E> + Send + 'static,
+        T: Send + 'static,
+        E: From<StoreError> + Send + 'static,
+    {
+        let world = Arc::clone(self);
+        self.runner.store().write(move |tx| Pass::run(tx, &*world, change))
+    }
+
+    pub fn add_work(&self, work: impl IntoIterator<Item = Work>) {
+        let mut work = work.into_iter().peekable();
+        if work.peek().is_some() {
+            self.work.lock().extend(work);
+            self.work_added.notify_one();
+        }
+    }
+
+    pub fn take_work(&self) -> Vec<Work> {
+        std::mem::take(&mut *self.work.lock()).into_iter().collect()
+    }
+
+    pub fn refresh_node(&self) {
+        let mut known = self.node.lock();
+        let view = node::view(&self.machine, &self.runner);
+        if **known != view {
+            *known = Arc::new(view);
+            self.add_work([Work::Node]);
+        }
+    }
+
+    pub fn end_recovery(&self) {
+        self.recovering.store(false, Ordering::SeqCst);
+    }
+
+    pub fn watch_job(&self, job: &str) -> watch::Receiver<Option<JobOutcome>> {
+        let mut watched = self.watched_jobs.lock();
+        watched.retain(|_, watch| !watch.is_closed());
+        watched.entry(job.to_owned()).or_default().subscribe()
+    }
+
+    fn observe(&self, changes: &Changes) {
+        let matters = changes.attempts.iter().filter(|attempt| {
+            attempt.is_finished() || matches!(attempt.status.state, State::Running | State::Leaked)
+        });
+        self.add_work(matters.map(|attempt| Work::Attempt(attempt.id.clone())));
+    }
+}
+
+impl World for Shared {
+    fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn node(&self) -> Arc<NodeView> {
+        Arc::clone(&self.node.lock())
+    }
+
+    fn is_recovering(&self) -> bool {
+        self.recovering.load(Ordering::SeqCst)
+    }
+
+    fn new_id(&self) -> String {
+        outrigger_runner::new_id()
+    }
+
+    fn luck(&self) -> usize {
+        fastrand::usize(..)
+    }
+
+    fn alloc_dir(&self, alloc: &str) -> PathBuf {
+        self.runner.data_dir().alloc_dir(alloc)
+    }
+
+    fn port_is_bound(&self, port: u16) -> bool {
+        node::port_is_bound(port)
+    }
+
+    fn job_changed(&self, job: &str) {
+        if let Some(watch) = self.watched_jobs.lock().get(job) {
+            watch.send_modify(|_| ());
+        }
+    }
+
+    fn job_purged(&self, job: &str, outcome: JobOutcome) {
+        if let Some(watch) = self.watched_jobs.lock().remove(job) {
+            watch.send_replace(Some(outcome));
+        }
+    }
+}

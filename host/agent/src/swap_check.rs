@@ -1,0 +1,32 @@
+//! A swap must not strand a job that has no task at the moment, such as one between launches.
+
+use outrigger_model::driver::Description;
+use outrigger_model::job::{JobError, Task};
+use outrigger_model::plan::Desired;
+use outrigger_store::Db;
+
+/// Refuses a build that rejects a config that is still to be run and that the old build takes.
+pub(crate) fn stored_jobs_still_fit(
+    db: &Db<'_>,
+    driver: &str,
+    old: Option<&Description>,
+    new: &Description,
+) -> Result<(), String> {
+    let fitted =
+        |task: &Task| old.is_some_and(|old| old.task_schema.check_unresolved(&task.config).is_ok());
+    for name in db.job_names().map_err(|error| error.to_string())? {
+        let stored = db.job(&name).map_err(|error| error.to_string())?;
+        let is_live = db.has_live_allocation(&name).map_err(|error| error.to_string())?;
+        let has_work =
+            stored.filter(|it| it.desired == Desired::Run && (is_live || it.next_launch.is_some()));
+        for group in has_work.iter().flat_map(|it| &it.job.groups) {
+            for task in group.tasks.iter().filter(|task| task.driver == driver && fitted(task)) {
+                new.task_schema.check_unresolved(&task.config).map_err(|mismatch| {
+                    let error = JobError::in_config(&group.name, &task.name, mismatch);
+                    format!("the new build would not take job {name:?}: {error}")
+                })?;
+            }
+        }
+    }
+    Ok(())
+}

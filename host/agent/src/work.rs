@@ -1,0 +1,129 @@
+//! The loops that keep jobs going. Both sleep until there is something to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use outrigger_model::Timestamp;
+use outrigger_store::{StoreError, Trash};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::alarm::Alarm;
+use crate::scheduler::Work;
+use crate::shared::Shared;
+
+/// How often to try again what gives no notice: a full disk, or another program's port.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// When to look again, if nothing happens before.
+#[derive(Default)]
+struct Outlook {
+    next_due: Option<Timestamp>,
+    ports_need_watching: bool,
+}
+
+pub(crate) async fn schedule(shared: Arc<Shared>, alarm: Alarm) {
+    let mut drivers = shared.runner.driver_changes();
+    let mut recovered = std::pin::pin!(shared.runner.recovered());
+    let (mut is_recovering, mut retry_at, mut trouble) = (true, None, None);
+    let mut failed = Vec::new();
+    loop {
+        shared.refresh_node();
+        let round = round(&shared, &mut failed).await;
+        shared.trash_added.notify_one();
+        match (&round, &trouble) {
+            (Err(StoreError::Closed), _) => return,
+            (Err(error), known) if known.as_ref() != Some(error) => {
+                tracing::error!("scheduling is held up, and will be tried again: {error}");
+                trouble = Some(error.clone());
+            }
+            (Ok(_), Some(_)) if failed.is_empty() => {
+                tracing::info!("scheduling goes on");
+                trouble = None;
+            }
+            _ => {}
+        }
+        let outlook = round.unwrap_or_default();
+        let needs_retry = trouble.is_some() || outlook.ports_need_watching;
+        retry_at = needs_retry.then(|| retry_at.unwrap_or_else(|| Instant::now() + RETRY));
+        tokio::select! {
+            () = shared.work_added.notified() => {}
+            Ok(()) = drivers.changed() => {}
+            _ = &mut recovered, if is_recovering => {
+                is_recovering = false;
+                shared.end_recovery();
+            }
+            rung = alarm.sleep_until(outlook.next_due) => if rung.is_err() {
+                sleep(RETRY).await;
+            },
+            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if needs_retry => {
+                retry_at = None;
+                shared.add_work(failed.drain(..).chain([Work::Ports]));
+            }
+        }
+    }
+}
+
+/// Changes come before timers, so that a launch sees every exit that came before it.
+async fn round(shared: &Arc<Shared>, failed: &mut Vec<Work>) -> Result<Outlook, StoreError> {
+    let store = shared.runner.store();
+    let changes = perform(shared, shared.take_work(), failed).await;
+    let began = Timestamp::now();
+    let due = store.read(move |db| Work::due(db, began)).await?;
+    // What is due stays due in the store, so its failures need no list.
+    let timers = perform(shared, due, &mut Vec::new()).await;
+    let outlook = store.read(move |db| {
+        // The earlier of the two, in case the clock was set back meanwhile.
+        let next_due = db.next_due(began.min(Timestamp::now()))?;
+        Ok(Outlook { next_due, ports_need_watching: Work::ports_need_watching(db)? })
+    });
+    changes.and(timers).and(outlook.await)
+}
+
+/// Each piece of work is a transaction of its own, so that one that fails holds up no other.
+/// The store commits them together.
+async fn perform(
+    shared: &Arc<Shared>,
+    work: Vec<Work>,
+    failed: &mut Vec<Work>,
+) -> Result<(), StoreError> {
+    let passes = work.iter().cloned().map(|work| shared.pass(move |pass| pass.work(&work)));
+    let results = join_all(passes).await;
+    let mut overall = Ok(());
+    for (work, result) in work.into_iter().zip(results) {
+        if result.is_err() {
+            failed.push(work);
+            overall = result;
+        }
+    }
+    overall
+}
+
+/// Deletes the files of what was pruned. What cannot be deleted is tried at the next start.
+pub(crate) async fn empty_trash(shared: Arc<Shared>) {
+    let (runner, store) = (&shared.runner, shared.runner.store());
+    let mut after = 0;
+    loop {
+        let entries = store.read(move |db| db.trash(after)).await.unwrap_or_default();
+        let Some(&(last, _)) = entries.last() else {
+            shared.trash_added.notified().await;
+            continue;
+        };
+        let mut deleted = Vec::new();
+        for (seq, trash) in entries {
+            let removed = match &trash {
+                Trash::Logs(id) => runner.remove_logs(id).await,
+                Trash::AllocDir(id) => runner.remove_alloc_dir(id).await,
+            };
+            match removed {
+                Ok(()) => deleted.push(seq),
+                Err(error) => tracing::warn!(?trash, "old files could not be deleted: {error}"),
+            }
+        }
+        let forget = store.write(|tx| deleted.into_iter().try_for_each(|seq| tx.delete_trash(seq)));
+        match forget.await {
+            Ok(()) => after = last,
+            Err(_) => sleep(RETRY).await,
+        }
+    }
+}
