@@ -1,0 +1,135 @@
+//! From the fork to the task's first instruction.
+
+use core::convert::Infallible;
+use core::slice;
+
+use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fs::{CWD, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid, WaitOptions};
+use rustix::stdio;
+use rustix::thread::{self, LinkNameSpaceType};
+
+use crate::order::{During, Order, Outcome};
+use crate::shared::files;
+use crate::shared::request::{Key, Request, Role, Step};
+use crate::sys::{self, Strings};
+
+/// A program that the host has just written stays busy while another of the host's children, on
+/// its way to its own `exec`, still has a copy of the descriptor.
+const BUSY_TRIES: usize = 200;
+
+/// Returns once the program is executing. The child calls `announce` before all else, so that
+/// no program runs unrecorded even if the keeper is killed meanwhile.
+pub fn start(
+    order: &Order,
+    output: [Option<BorrowedFd<'_>>; 2],
+    announce: &dyn Fn() -> Result<()>,
+) -> Outcome<Pid> {
+    let request = order.request;
+    let null = files::open(CWD, c"/dev/null", OFlags::RDWR).during(Step::Prepare)?;
+    let stdio = [order.descriptor(Role::Stdin), output[0], output[1]];
+    let stdio = stdio.map(|fd| fd.unwrap_or(null.as_fd()));
+    let cgroup = request.get(Key::JoinV2);
+    let subject = cgroup.unwrap_or_default();
+    let cgroup = cgroup.map(|path| files::open_dir(CWD, path)).transpose();
+    let cgroup = cgroup.about(Step::Cgroup, subject)?;
+    let cgroup = cgroup.as_ref().map(AsFd::as_fd);
+
+    // Stands if the child is killed before it has announced itself.
+    let mut outcome: Outcome<()> = Err(Errno::INTR).during(Step::Prepare);
+    let mut fork = |born_in: Option<BorrowedFd<'_>>, to_join: Option<BorrowedFd<'_>>| {
+        sys::vfork(born_in, &mut || {
+            outcome = announce().during(Step::Record);
+            if let (Ok(()), Some(dir)) = (outcome, to_join) {
+                outcome = files::write(dir, c"cgroup.procs", b"0").about(Step::Cgroup, subject);
+            }
+            if outcome.is_ok() {
+                // The keeper reads `outcome` after an `exec` too, which the compiler cannot know.
+                core::hint::black_box(&mut outcome);
+                outcome = become_task(order, stdio).map(drop);
+            }
+        })
+    };
+    // Old kernels and some seccomp filters refuse to start a child in a cgroup.
+    let pid = fork(cgroup, None).or_else(|_| fork(None, cgroup)).during(Step::Prepare)?;
+    let pid = Pid::from_raw(pid as i32).ok_or(Errno::SRCH).during(Step::Prepare)?;
+    if outcome.is_err() {
+        let _ = process::waitpid(Some(pid), WaitOptions::empty());
+    }
+    outcome.map(|()| pid)
+}
+
+fn become_task(order: &Order, stdio: [BorrowedFd<'_>; 3]) -> Outcome<Infallible> {
+    let request = order.request;
+    let argv = Strings::new(|| request.all(Key::Argument)).during(Step::Prepare)?;
+    let env = Strings::new(|| request.all(Key::Variable)).during(Step::Prepare)?;
+    for tasks in request.all(Key::JoinV1) {
+        files::write(CWD, tasks, b"0").about(Step::Cgroup, tasks)?;
+    }
+    if let Some(network) = order.descriptor(Role::Network) {
+        thread::move_into_link_name_space(network, Some(LinkNameSpaceType::Network))
+            .during(Step::Network)?;
+    }
+    enter_session(request, stdio).during(Step::Prepare)?;
+    change_user(request).about(Step::User, request.get(Key::Uid).unwrap_or_default())?;
+    if request.has(Key::Attach) {
+        // Nobody would adopt it. This comes after the change of user, which resets it.
+        process::set_parent_process_death_signal(Some(Signal::KILL)).during(Step::Prepare)?;
+    }
+    let directory = request.get(Key::Directory).unwrap_or_default();
+    process::chdir(directory).about(Step::Directory, directory)?;
+    sys::set_signal_mask(0);
+
+    let program = request.get(Key::Program).unwrap_or_default();
+    let mut error = sys::execute(program, &argv, &env);
+    for _ in 0..BUSY_TRIES {
+        if error != Errno::TXTBSY {
+            break;
+        }
+        sys::sleep(sys::milliseconds(10));
+        error = sys::execute(program, &argv, &env);
+    }
+    Err(error).about(Step::Execute, program)
+}
+
+fn enter_session(request: Request<'_>, [stdin, stdout, stderr]: [BorrowedFd<'_>; 3]) -> Result<()> {
+    process::setsid()?;
+    stdio::dup2_stdin(stdin)?;
+    stdio::dup2_stdout(stdout)?;
+    stdio::dup2_stderr(stderr)?;
+    if request.has(Key::Terminal) {
+        process::ioctl_tiocsctty(stdin)?;
+    }
+    if let Some(soft) = request.number(Key::DescriptorLimit) {
+        let limit = Rlimit { current: Some(soft), ..process::getrlimit(Resource::Nofile) };
+        process::setrlimit(Resource::Nofile, limit)?;
+    }
+    Ok(())
+}
+
+/// Whom the process runs as, if not the host's user.
+pub fn user(request: Request<'_>) -> Result<Option<(Uid, Gid)>> {
+    if !request.has(Key::Uid) {
+        return Ok(None);
+    }
+    // To the kernel, the largest id means "no change".
+    let id = |key| request.number(key).filter(|id| *id != u32::MAX).ok_or(Errno::INVAL);
+    Ok(Some((Uid::from_raw(id(Key::Uid)?), Gid::from_raw(id(Key::Gid)?))))
+}
+
+fn change_user(request: Request<'_>) -> Result<()> {
+    let Some((uid, gid)) = user(request)? else { return Ok(()) };
+    let count = request.all(Key::Group).count();
+    // SAFETY: the memory is zeroed, and larger and more aligned than `count` ids need.
+    let groups: &mut [Gid] =
+        unsafe { slice::from_raw_parts_mut(sys::allocate(count)?.as_mut_ptr().cast(), count) };
+    for (slot, group) in groups.iter_mut().zip(request.all(Key::Group)) {
+        let id = group.to_str().ok().and_then(|id| id.parse().ok());
+        *slot = Gid::from_raw_unchecked(id.ok_or(Errno::INVAL)?);
+    }
+    // The process has one thread, so these change all of it.
+    thread::set_thread_groups(groups)?;
+    thread::set_thread_res_gid(gid, gid, gid)?;
+    thread::set_thread_res_uid(uid, uid, uid)
+}

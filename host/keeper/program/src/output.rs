@@ -1,0 +1,152 @@
+//! Moves a process's output from its FIFOs to its logs.
+//!
+//! The process has each FIFO open for reading too, so it gets no SIGPIPE if the keeper is killed.
+//! Bytes go by `splice`, so each is either in the FIFO or in the log when that happens.
+
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::io::{self, Errno, Result};
+use rustix::pipe::{self, PipeFlags, SpliceFlags};
+
+use crate::child;
+use crate::ledger::Ledger;
+use crate::order::Order;
+use crate::shared::files;
+use crate::shared::log::{Log, Rotation, STDERR, STDOUT, Source};
+use crate::shared::record::Dropped;
+use crate::shared::request::{Key, Role};
+use crate::shared::text::Name;
+
+const CHUNK_BYTES: usize = 8192;
+
+pub struct Output<'a> {
+    ledger: &'a Ledger<'a>,
+    logs: BorrowedFd<'a>,
+    task: &'a str,
+    /// Made at the first output, so that a silent task costs nothing.
+    dir: Option<OwnedFd>,
+    channels: [(OwnedFd, Log); 2],
+    dropped: u64,
+}
+
+/// Makes the FIFOs, and returns the process's ends.
+pub fn make_fifos(order: &Order) -> Result<[OwnedFd; 2]> {
+    let make = |channel| {
+        let (dir, name) = fifo(order, channel)?;
+        match fs::mknodat(dir, &*name, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error),
+        }
+        let fifo = files::open(dir, &*name, OFlags::RDWR)?;
+        if let Some((uid, gid)) = child::user(order.request)? {
+            // Or the process could not open /dev/stdout. It can still write without.
+            let _ = fs::fchown(&fifo, Some(uid), Some(gid));
+        }
+        Ok(fifo)
+    };
+    Ok([make(STDOUT)?, make(STDERR)?])
+}
+
+fn fifo<'a>(order: &'a Order, channel: &str) -> Result<(BorrowedFd<'a>, Name)> {
+    let name = Name::new(format_args!("{}.{channel}", order.request.text(Key::Name)))?;
+    Ok((order.descriptor(Role::Records).ok_or(Errno::BADF)?, name))
+}
+
+impl<'a> Output<'a> {
+    /// `None` if the task's output does not go to files.
+    pub fn open(order: &'a Order, ledger: &'a Ledger<'a>, dropped: u64) -> Result<Option<Self>> {
+        let Some(logs) = order.descriptor(Role::Logs) else { return Ok(None) };
+        let limit = |key| order.request.number(key).ok_or(Errno::BADMSG);
+        let rotation = Rotation {
+            max_files: limit(Key::MaxLogFiles)?,
+            max_file_bytes: limit(Key::MaxLogFileBytes)?,
+        };
+        let open = |channel| -> Result<_> {
+            let (dir, name) = fifo(order, channel)?;
+            let fifo = files::open(dir, &*name, OFlags::RDWR | OFlags::NONBLOCK)?;
+            Ok((fifo, Log::new(channel, rotation)))
+        };
+        let channels = [open(STDOUT)?, open(STDERR)?];
+        let task = order.request.text(Key::Task);
+        Ok(Some(Self { ledger, logs, task, dir: None, channels, dropped }))
+    }
+
+    pub fn fifo(&self, channel: usize) -> BorrowedFd<'_> {
+        self.channels[channel].0.as_fd()
+    }
+
+    /// Stores what a FIFO holds now. What cannot be stored is dropped, or the task would block.
+    pub fn store(&mut self, channel: usize) {
+        let (fifo, log) = &mut self.channels[channel];
+        let remaining = io::ioctl_fionread(&*fifo).unwrap_or(0) as usize;
+        if remaining == 0 {
+            return;
+        }
+        let mut pending = Pending { fifo: (*fifo).as_fd(), remaining };
+        let dir = self.dir.take().map_or_else(|| files::ensure_dir(self.logs, self.task), Ok);
+        // After a failure the directory is opened anew, in case someone deleted it.
+        self.dir = dir.ok().filter(|dir| log.append(dir.as_fd(), &mut pending).is_ok());
+        if self.dir.is_none() {
+            self.dropped += pending.discard();
+            let _ = self.ledger.write(&Dropped(self.dropped));
+        }
+    }
+}
+
+/// The bytes that were in a FIFO when it was last looked at.
+struct Pending<'a> {
+    fifo: BorrowedFd<'a>,
+    remaining: usize,
+}
+
+impl Pending<'_> {
+    /// Copies the next bytes without taking them.
+    #[inline(never)]
+    fn peek<'b>(&self, buffer: &'b mut [u8]) -> Result<&'b [u8]> {
+        let (reader, writer) = pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        pipe::tee(self.fifo, &writer, buffer.len().min(self.remaining), SpliceFlags::NONBLOCK)?;
+        let len = io::read(reader, &mut *buffer)?;
+        Ok(&buffer[..len])
+    }
+
+    /// For a file system that cannot splice.
+    #[inline(never)]
+    fn copy_to(&self, file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<usize> {
+        let buffer = &mut [0; CHUNK_BYTES][..len.min(CHUNK_BYTES)];
+        let written = io::pwrite(file, self.peek(buffer)?, offset)?;
+        io::read(self.fifo, &mut buffer[..written])
+    }
+
+    #[inline(never)]
+    fn discard(&mut self) -> u64 {
+        let mut buffer = [0; CHUNK_BYTES];
+        let before = self.remaining;
+        while let Ok(len @ 1..) =
+            io::read(self.fifo, &mut buffer[..self.remaining.min(CHUNK_BYTES)])
+        {
+            self.remaining -= len;
+        }
+        (before - self.remaining) as u64
+    }
+}
+
+impl Source for Pending<'_> {
+    fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    #[inline(never)]
+    fn within_line(&mut self) -> Result<usize> {
+        self.peek(&mut [0; CHUNK_BYTES])?.within_line()
+    }
+
+    fn move_to(&mut self, file: BorrowedFd<'_>, offset: u64, len: usize) -> Result<usize> {
+        let at = Some(&mut { offset });
+        let moved = match pipe::splice(self.fifo, None, file, at, len, SpliceFlags::NONBLOCK) {
+            Err(Errno::INVAL) => self.copy_to(file, offset, len),
+            moved => moved,
+        }?;
+        self.remaining -= moved;
+        Ok(moved)
+    }
+}

@@ -1,0 +1,215 @@
+//! Which cgroups a task gets. The host plans them; the keeper makes and joins them.
+
+mod probe;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::CString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use outrigger_model::task::{Enclosure, Resources};
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Context, Result};
+use crate::launch::Order;
+use crate::shared::cgroup;
+use crate::shared::request::Key;
+
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Version {
+    V1,
+    V2,
+}
+
+/// What a hierarchy is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Duty {
+    Memory,
+    Cpu,
+    /// A cgroup for each process, to find its descendants if its keeper is killed.
+    Tracking,
+    /// Only to measure CPU time.
+    Accounting,
+}
+
+/// A hierarchy in which this host may make cgroups.
+#[derive(Debug, PartialEq, Eq)]
+struct Hierarchy {
+    version: Version,
+    duties: Vec<Duty>,
+    /// Holds the tasks' cgroups.
+    parent: PathBuf,
+    /// `parent` and those above it that hosts make and remove, outermost first.
+    made: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Cgroups {
+    pub parent: String,
+    hierarchies: Vec<Hierarchy>,
+}
+
+impl Cgroups {
+    pub fn not_enforced(&self) -> Vec<String> {
+        let limits = [(Duty::Memory, "memory limits", "memory"), (Duty::Cpu, "CPU weights", "cpu")];
+        let missing = limits.into_iter().filter(|(duty, ..)| {
+            !self.hierarchies.iter().any(|hierarchy| hierarchy.duties.contains(duty))
+        });
+        let parent = &self.parent;
+        missing
+            .map(|(_, what, name)| format!("{what}: no delegated {name} cgroup at {parent:?}"))
+            .collect()
+    }
+
+    pub fn task_dirs(&self, id: &str) -> Vec<PathBuf> {
+        self.hierarchies.iter().map(|hierarchy| hierarchy.parent.join(id)).collect()
+    }
+
+    /// Plans the cgroups of a named process, or of a command run beside the task.
+    pub fn plan(
+        &self,
+        order: &mut Order,
+        id: &str,
+        process: Option<&str>,
+        resources: Resources,
+    ) -> Result<()> {
+        order.put(Key::CgroupParent, &self.parent)?;
+        for Hierarchy { version, duties, parent, made } in &self.hierarchies {
+            let controllers = controllers(duties);
+            for dir in made {
+                order.put(Key::Parent, dir)?;
+                if *version == Version::V2 && !controllers.is_empty() {
+                    order.put(Key::Controllers, &controllers)?;
+                }
+            }
+            let mut dir = parent.join(id);
+            order.put(Key::Make, &dir)?;
+            limit(order, &dir, *version, duties, resources)?;
+            if let Some(process) = process.filter(|_| duties.contains(&Duty::Tracking)) {
+                // The prefix keeps it apart from the kernel's files, such as `tasks`.
+                dir.push(format!("process-{process}"));
+                order.put(Key::Make, &dir)?;
+                order.put(Key::ProcessCgroup, &dir)?;
+            }
+            join(order, &dir, *version)?;
+        }
+        Ok(())
+    }
+
+    /// Removes a task's cgroups, and kills whatever is still in them.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let deadline = Instant::now() + REMOVAL_PATIENCE;
+        for dir in self.task_dirs(id) {
+            while let Err(error) = remove_tree(&dir) {
+                if error.kind() != io::ErrorKind::ResourceBusy || Instant::now() > deadline {
+                    return Err(error).cannot_tell(format_args!("remove {}", dir.display()));
+                }
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove_parents(&self) {
+        for dir in self.hierarchies.iter().flat_map(|hierarchy| hierarchy.made.iter().rev()) {
+            if let Ok(dir) = CString::new(dir.as_os_str().as_bytes()) {
+                cgroup::remove_parent(&dir);
+            }
+        }
+    }
+}
+
+/// Plans the use of cgroups that a scheduler made. Their files tell what they are.
+pub(crate) fn plan_enclosure(
+    order: &mut Order,
+    enclosure: &Enclosure,
+    resources: Resources,
+) -> Result<()> {
+    let version = |dir: &Path| {
+        if dir.join("cgroup.controllers").exists() { Version::V2 } else { Version::V1 }
+    };
+    for dir in &enclosure.cgroups {
+        let signs = [
+            (Duty::Memory, ["memory.max", "memory.limit_in_bytes"]),
+            (Duty::Cpu, ["cpu.weight", "cpu.shares"]),
+        ];
+        let present = signs.iter().filter(|(_, files)| files.iter().any(|f| dir.join(f).exists()));
+        let duties: Vec<Duty> = present.map(|(duty, _)| *duty).collect();
+        limit(order, dir, version(dir), &duties, resources)?;
+        order.put(Key::TaskCgroup, dir)?;
+    }
+    let mut all = enclosure.cgroups.iter().chain(&enclosure.shared_cgroups);
+    all.try_for_each(|dir| join(order, dir, version(dir)))
+}
+
+/// As written to `cgroup.subtree_control`.
+fn controllers(duties: &[Duty]) -> String {
+    let names = [(Duty::Memory, "+memory"), (Duty::Cpu, "+cpu")];
+    let wanted = names.iter().filter(|(duty, _)| duties.contains(duty));
+    wanted.map(|(_, name)| *name).collect::<Vec<_>>().join(" ")
+}
+
+fn limit(
+    order: &mut Order,
+    dir: &Path,
+    version: Version,
+    duties: &[Duty],
+    resources: Resources,
+) -> Result<()> {
+    let shares = u64::from(resources.cpu_mhz).clamp(2, 262_144);
+    let (memory, swap, cpu, weight) = match version {
+        Version::V1 => ("memory.limit_in_bytes", "memory.swappiness", "cpu.shares", shares),
+        // The same scale as Nomad's, whose tasks may be siblings.
+        Version::V2 => {
+            ("memory.max", "memory.swap.max", "cpu.weight", 1 + (shares - 2) * 9999 / 262_142)
+        }
+    };
+    let mut settings = Vec::new();
+    if duties.contains(&Duty::Memory) {
+        order.put(Key::Memory, dir)?;
+        if resources.memory_bytes > 0 {
+            // With swap, a task over its limit would crawl instead of ending.
+            settings =
+                vec![(Key::Set, memory, resources.memory_bytes), (Key::SetIfPresent, swap, 0)];
+        }
+    }
+    if duties.contains(&Duty::Cpu) {
+        settings.push((Key::Set, cpu, weight));
+    }
+    for (key, file, value) in settings {
+        order.put(key, dir.join(file))?;
+        order.number(Key::Value, value);
+    }
+    Ok(())
+}
+
+fn join(order: &mut Order, dir: &Path, version: Version) -> Result<()> {
+    match version {
+        // A thread that moves itself takes no global lock, as one that uses `cgroup.procs` does.
+        Version::V1 => order.put(Key::JoinV1, dir.join("tasks")),
+        Version::V2 => order.put(Key::JoinV2, dir),
+    }
+}
+
+fn remove_tree(dir: &Path) -> io::Result<()> {
+    let remove = || {
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                remove_tree(&entry.path())?;
+            }
+        }
+        cgroup::kill_members(&CString::new(dir.as_os_str().as_bytes())?)?;
+        fs::remove_dir(dir)
+    };
+    match remove() {
+        // A keeper may be removing it too.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds the hierarchies in which this host may make cgroups. It makes none itself.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+
+use super::{Cgroups, Duty, Hierarchy, Version, controllers};
+use crate::error::{KeeperError, Result};
+
+const MAX_PARENT_BYTES: usize = 512;
+
+struct Mount<'a> {
+    version: Version,
+    /// The cgroup that is mounted.
+    root: &'a str,
+    point: PathBuf,
+    options: &'a str,
+}
+
+impl Cgroups {
+    pub fn probe(parent: &str) -> Result<Self> {
+        // A node without these has no cgroups to offer.
+        let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+        Self::probe_in(parent, &read("/proc/self/mountinfo"), &read("/proc/self/cgroup"))
+    }
+
+    pub(super) fn probe_in(parent: &str, mountinfo: &str, membership: &str) -> Result<Self> {
+        let parent = checked_parent(parent)?;
+        let mounts: Vec<Mount<'_>> = mountinfo.lines().filter_map(Mount::parse).collect();
+        let mut unified = mounts.iter().filter(|mount| mount.version == Version::V2);
+        let mut hierarchies =
+            Vec::from_iter(unified.find_map(|mount| mount.unified(parent, membership)));
+        let mut wanted = vec![("memory", Duty::Memory), ("cpu", Duty::Cpu)];
+        if hierarchies.is_empty() {
+            wanted.extend([("freezer", Duty::Tracking), ("cpuacct", Duty::Accounting)]);
+        }
+        for mount in mounts.iter().filter(|mount| mount.version == Version::V1) {
+            let Some((_, mut hierarchy)) = mount.beneath(parent) else { continue };
+            let offered = |name: &str| mount.options.split(',').any(|option| option == name);
+            hierarchy.duties.extend(wanted.extract_if(.., |(name, _)| offered(name)).map(|w| w.1));
+            if !hierarchy.duties.is_empty() {
+                hierarchies.push(hierarchy);
+            }
+        }
+        Ok(Self { parent: parent.to_owned(), hierarchies })
+    }
+}
+
+fn checked_parent(given: &str) -> Result<&str> {
+    let parent = given.trim_matches('/');
+    let is_name = |name: &str| {
+        !matches!(name, "" | "." | "..") && name.bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    if parent.len() <= MAX_PARENT_BYTES && parent.split('/').all(is_name) {
+        return Ok(parent);
+    }
+    Err(KeeperError::Invalid(format!(
+        "{given:?} cannot be the parent cgroup: give a path such as \"outrigger\", \
+         of at most {MAX_PARENT_BYTES} ASCII characters, without spaces or \"..\""
+    )))
+}
+
+impl<'a> Mount<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let (mount, file_system) = line.split_once(" - ")?;
+        let (mut mount, mut file_system) = (mount.split(' '), file_system.split(' '));
+        let version = match file_system.next()? {
+            "cgroup" => Version::V1,
+            "cgroup2" => Version::V2,
+            _ => return None,
+        };
+        let root = mount.nth(3)?;
+        let point = mount.next()?.replace("\\040", " ").into();
+        Some(Self { version, root, point, options: file_system.nth(1)? })
+    }
+
+    /// The nearest cgroup to `parent` that no host made, if this one may make cgroups in it.
+    fn beneath(&self, parent: &str) -> Option<(PathBuf, Hierarchy)> {
+        let parent = self.point.join(parent);
+        let is_ours = |dir: &Path| {
+            dir != self.point && fs::metadata(dir).map_or(true, |dir| dir.mode() & 0o1000 != 0)
+        };
+        let mut made: Vec<PathBuf> =
+            parent.ancestors().take_while(|dir| is_ours(dir)).map(Path::to_owned).collect();
+        made.reverse();
+        let anchor = parent.ancestors().nth(made.len())?.to_owned();
+        // Another mount may cover this one, and another user may have made the parent.
+        let usable = anchor.join("cgroup.procs").exists()
+            && is_writable(&anchor)
+            && made.iter().all(|dir| is_writable(dir) || !dir.exists());
+        let hierarchy = Hierarchy { version: self.version, duties: Vec::new(), parent, made };
+        usable.then_some((anchor, hierarchy))
+    }
+
+    fn unified(&self, parent: &str, membership: &str) -> Option<Hierarchy> {
+        let (anchor, mut hierarchy) = self.beneath(parent)?;
+        // To move a process takes the right to write to the cgroup that holds both ends.
+        let own = membership.lines().find_map(|line| line.strip_prefix("0::"))?;
+        let own = self.point.join(Path::new(own).strip_prefix(self.root).ok()?);
+        let common = anchor.ancestors().find(|dir| own.starts_with(dir))?;
+        if !is_writable(&common.join("cgroup.procs")) {
+            return None;
+        }
+        hierarchy
+            .duties
+            .extend([Duty::Memory, Duty::Cpu].into_iter().filter(|d| enable(&anchor, *d)));
+        hierarchy.duties.push(Duty::Tracking);
+        Some(hierarchy)
+    }
+}
+
+/// Whether the children of `dir` have a controller, or can be given it.
+fn enable(dir: &Path, duty: Duty) -> bool {
+    let change = controllers(&[duty]);
+    let read = |file| fs::read_to_string(dir.join(file)).unwrap_or_default();
+    let lists = |file| read(file).split_whitespace().any(|name| name == &change[1..]);
+    // But for the root, a cgroup with processes of its own refuses, or spoils its children.
+    let may_enable = || !dir.join("cgroup.type").exists() || read("cgroup.procs").is_empty();
+    lists("cgroup.subtree_control")
+        || lists("cgroup.controllers")
+            && may_enable()
+            && fs::write(dir.join("cgroup.subtree_control"), &change).is_ok()
+}
+
+fn is_writable(path: &Path) -> bool {
+    accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).is_ok()
+}

@@ -1,0 +1,1 @@
+//! Plans for each kind of node, on directories that look like its cgroups.

@@ -1,0 +1,96 @@
+//! What to run, and as whom.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
+
+use crate::account::{Account, account};
+use crate::error::{Context, KeeperError, Result};
+use crate::launch::Order;
+use crate::shared::request::Key;
+
+static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Option<u64>> = OnceLock::new();
+
+/// Lets the host open as many descriptors as its hard limit allows. Tasks still get the original
+/// soft limit: programs that use `select` fail with more.
+pub fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| limit.current);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    /// Absolute: nothing is sought in `PATH`.
+    pub program: PathBuf,
+    /// Begins with the program's own name.
+    pub argv: Vec<String>,
+    /// The whole environment. Of two values for a name, the later holds.
+    pub env: Vec<(String, String)>,
+    pub cwd: PathBuf,
+    /// `None` is the host's own.
+    pub user: Option<String>,
+}
+
+impl Command {
+    /// Adds the command to `order`. Returns its user, if that is not the host's.
+    pub(crate) async fn describe(&self, order: &mut Order) -> Result<Option<Account>> {
+        self.check()?;
+        order.put(Key::Program, &self.program)?;
+        order.put(Key::Directory, absolute(&self.cwd)?)?;
+        for argument in &self.argv {
+            order.put(Key::Argument, argument)?;
+        }
+        let mut seen = std::collections::HashSet::new();
+        let env: Vec<_> = self.env.iter().rev().filter(|(name, _)| seen.insert(name)).collect();
+        for (name, value) in env.into_iter().rev() {
+            order.put(Key::Variable, format!("{name}={value}"))?;
+        }
+        if let Some(Some(limit)) = ORIGINAL_DESCRIPTOR_LIMIT.get() {
+            order.number(Key::DescriptorLimit, *limit);
+        }
+        let user = self.other_user().await?;
+        if let Some(user) = &user {
+            order.number(Key::Uid, user.uid);
+            order.number(Key::Gid, user.gid);
+            user.groups.iter().for_each(|group| order.number(Key::Group, *group));
+        }
+        Ok(user)
+    }
+
+    fn check(&self) -> Result<()> {
+        let bad_name = self.env.iter().find(|(name, _)| name.is_empty() || name.contains('='));
+        // A value may be a secret, so the message names only its variable.
+        let bad_value = self.env.iter().find(|(_, value)| value.contains('\0'));
+        let flaw = if !self.program.is_absolute() {
+            format!("the program {:?} is not an absolute path", self.program)
+        } else if self.argv.is_empty() {
+            "the arguments must begin with the program's name".to_owned()
+        } else if let Some((name, _)) = bad_name {
+            format!("{name:?} cannot name an environment variable")
+        } else if let Some((name, _)) = bad_value {
+            format!("the environment variable {name:?} holds a zero byte")
+        } else {
+            return Ok(());
+        };
+        Err(KeeperError::Invalid(flaw))
+    }
+
+    async fn other_user(&self) -> Result<Option<Account>> {
+        let Some(name) = self.user.clone() else { return Ok(None) };
+        // The node's user database may be across a network.
+        let lookup = tokio::task::spawn_blocking(move || account(Some(&name)));
+        let user = lookup.await.cannot_tell("look up the user")??;
+        Ok((user.uid != geteuid().as_raw()).then_some(user))
+    }
+}
+
+/// A keeper works from `/`, so that it keeps no file system busy.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(|error| {
+        KeeperError::Invalid(format!("{path:?} cannot be a working directory: {error}"))
+    })
+}

@@ -1,0 +1,57 @@
+//! A short command that belongs to no task.
+
+use std::time::Duration;
+
+use outrigger_model::{Exit, spoken};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use crate::command::Command;
+use crate::error::{Context, KeeperError, Result};
+use crate::exec::{self, ExecSession};
+use crate::launch::Order;
+use crate::shared::request::Key;
+
+/// For each of stdout and stderr.
+pub const MAX_HELPER_OUTPUT_BYTES: usize = 1 << 20;
+
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    pub exit: Exit,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// Runs a command to its end. It and its descendants are killed if it runs out of time, which is
+/// `Unavailable`, if it writes too much, which is `Failed`, and with this future or the host.
+pub async fn run_helper(command: Command, stdin: Vec<u8>, limit: Duration) -> Result<Output> {
+    let program = &command.program;
+    let ExecSession { stdin: mut input, stdout, stderr, process } =
+        exec::start(Order::new(Key::Attach), &command, None, &[]).await?;
+    let feed = async move {
+        // It need not read its input.
+        let _ = input.write_all(&stdin).await;
+        Ok(())
+    };
+    let collect = async |channel: Box<dyn AsyncRead + Send + Unpin>| {
+        let mut bytes = Vec::new();
+        let read = channel.take(MAX_HELPER_OUTPUT_BYTES as u64 + 1).read_to_end(&mut bytes).await;
+        if read.cannot(format_args!("read the output of {program:?}"))? > MAX_HELPER_OUTPUT_BYTES {
+            let why = format!("{program:?} wrote more than {MAX_HELPER_OUTPUT_BYTES} bytes");
+            return Err(KeeperError::Failed(why));
+        }
+        Ok(bytes)
+    };
+    let run = async {
+        let ((), stdout, stderr) = tokio::try_join!(feed, collect(stdout), collect(stderr))?;
+        Ok(Output { exit: process.wait().await, stdout, stderr })
+    };
+    let result = timeout(limit, run).await.unwrap_or_else(|_| {
+        Err(KeeperError::Unavailable(format!("{program:?} did not end within {}", spoken(limit))))
+    });
+    process.kill();
+    let _ = timeout(KILL_PATIENCE, process.wait()).await;
+    result
+}

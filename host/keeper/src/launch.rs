@@ -1,0 +1,164 @@
+//! Starts a keeper and hears its answer.
+
+use std::ffi::OsStr;
+use std::io::{self, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Stdio};
+use std::sync::{Arc, OnceLock};
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown,
+    SocketFlags, SocketType,
+};
+use tokio::io::Interest;
+
+use crate::error::{Context, KeeperError, Result};
+use crate::reactor::{Registered, register};
+use crate::shared::request::{Key, READY, Refusal, Role};
+
+const PROGRAM: &[u8] = include_bytes!(env!("KEEPER_PROGRAM"));
+const NAME: &str = "outrigger-keeper";
+
+/// The keeper's executable, as a sealed file in memory. All of a host's keepers share its pages.
+pub(crate) fn program() -> Result<BorrowedFd<'static>> {
+    static FILE: OnceLock<OwnedFd> = OnceLock::new();
+    if let Some(file) = FILE.get() {
+        return Ok(file.as_fd());
+    }
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let file = match memory_file(flags | MemfdFlags::EXEC, PROGRAM) {
+        // Before Linux 6.3 there is no such flag, and no need for it.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
+            memory_file(flags, PROGRAM)
+        }
+        file => file,
+    };
+    let file = file.cannot("load the keeper into memory (vm.memfd_noexec must be below 2)")?;
+    let seals = SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL;
+    fs::fcntl_add_seals(&file, seals).cannot("seal the keeper's executable")?;
+    Ok(FILE.get_or_init(|| file).as_fd())
+}
+
+fn memory_file(flags: MemfdFlags, contents: &[u8]) -> io::Result<OwnedFd> {
+    let mut file = std::fs::File::from(fs::memfd_create(NAME, flags)?);
+    file.write_all(contents)?;
+    Ok(file.into())
+}
+
+/// What a new keeper is to do.
+pub(crate) struct Order {
+    request: Vec<u8>,
+    descriptors: Vec<(Role, Arc<OwnedFd>)>,
+}
+
+impl Order {
+    pub fn new(purpose: Key) -> Self {
+        let mut order = Self { request: Vec::new(), descriptors: Vec::new() };
+        order.flag(purpose);
+        order
+    }
+
+    pub fn flag(&mut self, key: Key) {
+        self.append(key, b"");
+    }
+
+    pub fn number(&mut self, key: Key, value: impl Into<u64>) {
+        self.append(key, value.into().to_string().as_bytes());
+    }
+
+    pub fn put(&mut self, key: Key, value: impl AsRef<OsStr>) -> Result<()> {
+        let value = value.as_ref();
+        if value.as_bytes().contains(&0) {
+            return Err(KeeperError::Invalid(format!("{value:?} holds a zero byte")));
+        }
+        self.append(key, value.as_bytes());
+        Ok(())
+    }
+
+    fn append(&mut self, key: Key, value: &[u8]) {
+        self.request.push(key as u8);
+        self.request.extend_from_slice(value);
+        self.request.push(0);
+    }
+
+    pub fn pass(&mut self, role: Role, descriptor: impl Into<Arc<OwnedFd>>) {
+        self.descriptors.push((role, descriptor.into()));
+    }
+
+    #[cfg(test)]
+    pub fn request(&self) -> crate::shared::request::Request<'_> {
+        crate::shared::request::Request(&self.request)
+    }
+
+    /// Starts the keeper, and waits until it has taken up its work. It has all that it needs
+    /// before the first `await`, so it goes ahead whatever becomes of this future or the host.
+    /// `label` is for people who read `ps`.
+    pub async fn launch(self, label: &[&str]) -> Result<Link> {
+        let program = program()?;
+        let link = self.start(program, label).cannot("start a keeper")?;
+        let answer = link.receive().await.cannot_tell("hear from the keeper")?;
+        if answer == READY {
+            return Ok(link);
+        }
+        let silence = || KeeperError::Unavailable("the keeper ended without an answer".to_owned());
+        Err(Refusal::decode(&answer).map_or_else(silence, KeeperError::from))
+    }
+
+    fn start(mut self, program: BorrowedFd<'_>, label: &[&str]) -> io::Result<Link> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (ours, theirs) =
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        self.pass(Role::Request, memory_file(MemfdFlags::CLOEXEC, &self.request)?);
+        self.send(&ours)?;
+        let link = Link(register(ours, Interest::READABLE)?);
+        // With no `pre_exec` this is `posix_spawn`, which does not copy the host's memory. The
+        // process group shields the keeper from a terminal until it has its own session.
+        let mut first = process::Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
+            .arg0(NAME)
+            .args(label)
+            .env_clear()
+            .process_group(0)
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        // It ends as soon as it has forked. This fails if the host has SIGCHLD ignored.
+        let _ = first.wait();
+        Ok(link)
+    }
+
+    fn send(self, socket: &OwnedFd) -> io::Result<()> {
+        let (roles, fds): (Vec<u8>, Vec<BorrowedFd<'_>>) =
+            self.descriptors.iter().map(|(role, fd)| (*role as u8, fd.as_fd())).unzip();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(Role::COUNT))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(&fds));
+        net::sendmsg(socket, &[IoSlice::new(&roles)], &mut ancillary, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+}
+
+/// The host's end of a keeper's socket.
+pub(crate) struct Link(Registered);
+
+impl Link {
+    /// The next message, which is empty if the keeper has ended.
+    pub async fn receive(&self) -> io::Result<Vec<u8>> {
+        let receive = |socket: &Arc<OwnedFd>| {
+            let mut buffer = [0; 4200];
+            let (len, _) = net::recv(socket, &mut buffer, RecvFlags::empty())?;
+            Ok(buffer[..len].to_vec())
+        };
+        self.0.async_io(Interest::READABLE, receive).await
+    }
+
+    /// Has an attached keeper kill its process. It still reports the end.
+    pub fn hang_up(&self) {
+        let _ = net::shutdown(self.0.get_ref(), Shutdown::Write);
+    }
+}

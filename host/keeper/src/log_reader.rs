@@ -1,0 +1,166 @@
+//! Reads a log across its files, while it is written and rotated.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use outrigger_model::task::Channel;
+use rustix::fs::CWD;
+use rustix::io::Errno;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Context, Result};
+use crate::log_writer::channel_name;
+use crate::shared::{files, log};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// Gives each byte once and in order, from the oldest that is kept. It misses only whole files
+/// that rotation deleted before it came to them. A call that is dropped loses nothing.
+pub struct LogReader(Cursor);
+
+impl LogReader {
+    /// The directory need not exist yet.
+    pub fn new(log_dir: &Path, channel: Channel) -> Self {
+        Self(Cursor { dir: log_dir.to_owned(), channel: channel_name(channel), place: None })
+    }
+
+    /// Skips to the last `lines` lines. Call it before reading.
+    pub async fn tail(&mut self, lines: usize) -> Result<()> {
+        self.advance(move |cursor| cursor.tail(lines)).await
+    }
+
+    /// The next bytes, or `None` at the present end.
+    pub async fn read(&mut self) -> Result<Option<Vec<u8>>> {
+        self.advance(Cursor::read).await
+    }
+
+    /// The next bytes, waiting for them. `None` once `finished` is cancelled and all is read.
+    pub async fn follow(&mut self, finished: &CancellationToken) -> Result<Option<Vec<u8>>> {
+        // Polling, because a user gets only 128 inotify instances for all their programs.
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            // Asked first: the last bytes may be written between a read and the finish.
+            let is_last = finished.is_cancelled();
+            let bytes = self.read().await?;
+            if bytes.is_some() || is_last {
+                return Ok(bytes);
+            }
+            let _ = tokio::time::timeout(pause, finished.cancelled()).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Works on a copy of the cursor, which counts only if the result is delivered.
+    async fn advance<T: Send + 'static>(
+        &mut self,
+        step: impl FnOnce(&mut Cursor) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut cursor = self.0.clone();
+        let done = tokio::task::spawn_blocking(move || Ok((step(&mut cursor)?, cursor))).await;
+        let done: io::Result<(T, Cursor)> = done.unwrap_or_else(|error| Err(error.into()));
+        let (value, cursor) = done.cannot(format_args!("read {}", self.0.dir.display()))?;
+        self.0 = cursor;
+        Ok(value)
+    }
+}
+
+#[derive(Clone)]
+struct Cursor {
+    dir: PathBuf,
+    channel: &'static str,
+    place: Option<Place>,
+}
+
+#[derive(Clone)]
+struct Place {
+    index: u64,
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Cursor {
+    fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
+        loop {
+            if let Some(bytes) = self.read_file()? {
+                return Ok(Some(bytes));
+            }
+            let Some(next) = self.next_index()? else { return Ok(None) };
+            // This file is final now that there is a later one, but it may just have grown.
+            if let Some(bytes) = self.read_file()? {
+                return Ok(Some(bytes));
+            }
+            self.place = self.open(next)?.or(self.place.take());
+        }
+    }
+
+    fn read_file(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let Some(place) = &mut self.place else { return Ok(None) };
+        let unread = place.file.metadata()?.len().saturating_sub(place.offset);
+        let mut bytes = vec![0; unread.min(CHUNK_BYTES) as usize];
+        let len = place.file.read_at(&mut bytes, place.offset)?;
+        bytes.truncate(len);
+        place.offset += len as u64;
+        Ok((len > 0).then_some(bytes))
+    }
+
+    fn next_index(&self) -> io::Result<Option<u64>> {
+        let current = self.place.as_ref().map(|place| place.index);
+        let next = || Ok(self.indices()?.into_iter().find(|index| Some(*index) > current));
+        match next() {
+            // A listing may show a file made meanwhile and miss the one before. A second cannot.
+            Ok(Some(_)) => next(),
+            none => none,
+        }
+    }
+
+    /// In order.
+    fn indices(&self) -> io::Result<Vec<u64>> {
+        let mut indices = Vec::new();
+        let listed = files::open_dir(CWD, &self.dir)
+            .and_then(|dir| log::each_index(dir, self.channel, |index| indices.push(index)));
+        if listed != Err(Errno::NOENT) {
+            listed?;
+        }
+        indices.sort_unstable();
+        Ok(indices)
+    }
+
+    /// `None` if rotation has deleted it.
+    fn open(&self, index: u64) -> io::Result<Option<Place>> {
+        let path = self.dir.join(&*log::file_name(self.channel, index)?);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+            file => Ok(Some(Place { index, file: Arc::new(file?), offset: 0 })),
+        }
+    }
+
+    fn tail(&mut self, lines: usize) -> io::Result<()> {
+        let mut wanted = lines;
+        let mut at_end = true;
+        for index in self.indices()?.into_iter().rev() {
+            let Some(place) = self.open(index)? else { break };
+            let place = self.place.insert(place);
+            place.offset = place.file.metadata()?.len();
+            while place.offset > 0 {
+                let len = place.offset.min(CHUNK_BYTES);
+                let mut bytes = vec![0; len as usize];
+                place.file.read_exact_at(&mut bytes, place.offset - len)?;
+                for byte in bytes.into_iter().rev() {
+                    // The log's last byte ends a line, whatever it is.
+                    if std::mem::take(&mut at_end) || byte == b'\n' {
+                        let Some(fewer) = wanted.checked_sub(1) else { return Ok(()) };
+                        wanted = fewer;
+                    }
+                    place.offset -= 1;
+                }
+            }
+        }
+        Ok(())
+    }
+}

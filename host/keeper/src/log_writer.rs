@@ -1,0 +1,152 @@
+//! Output that reaches the logs through the host, from a workload that no keeper is parent to.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use outrigger_model::task::{Channel, Logs};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::error::{Context, KeeperError, Result};
+use crate::keepers::{Lifetime, check_name};
+use crate::launch::Order;
+use crate::records::Locked;
+use crate::shared::files;
+use crate::shared::log::{Log, Rotation, STDERR, STDOUT};
+use crate::shared::request::{Key, Role};
+use crate::table::{Phase, Table};
+
+/// A FIFO among the records. The keeper that holds a scheduler's pipes is its only reader.
+const HOLDER: &str = "pipes.holder";
+const NULL: &str = "/dev/null";
+
+pub(crate) fn channel_name(channel: Channel) -> &'static str {
+    match channel {
+        Channel::Stdout => STDOUT,
+        Channel::Stderr => STDERR,
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct LogWriter {
+    /// By channel.
+    files: Arc<Mutex<[Option<Log>; 2]>>,
+    /// By channel. `None` for one that is discarded.
+    pipes: OnceCell<[Option<Mutex<Sender>>; 2]>,
+    dropped: Arc<AtomicU64>,
+}
+
+impl LogWriter {
+    pub fn dropped_bytes(&self) -> u64 {
+        self.dropped.load(Ordering::Relaxed)
+    }
+
+    pub async fn write(&self, table: &Table, channel: Channel, bytes: &[u8]) -> Result<()> {
+        check_name("task id", &table.records.id)?;
+        match &table.logs {
+            Logs::Disabled => Ok(()),
+            &Logs::Rotating { max_files, max_file_bytes } => {
+                let rotation = Rotation { max_files: max_files.into(), max_file_bytes };
+                self.append(table, rotation, channel, bytes.to_vec()).await
+            }
+            Logs::Pipes { stdout, stderr } => {
+                let pipes = self.pipes.get_or_try_init(|| connect(table, [stdout, stderr])).await?;
+                let Some(pipe) = &pipes[channel as usize] else { return Ok(()) };
+                pipe.lock().await.write_all(bytes).await.cannot("write to the scheduler's log pipe")
+            }
+        }
+    }
+
+    async fn append(
+        &self,
+        table: &Table,
+        rotation: Rotation,
+        channel: Channel,
+        bytes: Vec<u8>,
+    ) -> Result<()> {
+        // The thread takes the guard along, so a write whose call is dropped keeps its place.
+        let mut logs = Arc::clone(&self.files).lock_owned().await;
+        let (root, id) = (Arc::clone(&table.records.node.logs), table.records.id.clone());
+        let dropped = Arc::clone(&self.dropped);
+        let append = move || {
+            let new = || Log::new(channel_name(channel), rotation);
+            let log = logs[channel as usize].get_or_insert_with(new);
+            let mut rest = bytes.as_slice();
+            match files::ensure_dir(root, &id).and_then(|dir| log.append(dir.as_fd(), &mut rest)) {
+                Err(Errno::NOSPC | Errno::DQUOT) => {
+                    dropped.fetch_add(rest.len() as u64, Ordering::Relaxed);
+                    Ok(())
+                }
+                appended => appended.cannot("write the task's log"),
+            }
+        };
+        tokio::task::spawn_blocking(append).await.cannot("write the task's log")?
+    }
+}
+
+/// Opens a scheduler's FIFO for reading too, so that a writer survives the death of its reader.
+pub(crate) fn open_pipe(path: &Path) -> Result<OwnedFd> {
+    open_fifo(path, OFlags::RDWR)
+}
+
+/// The FIFO lies where tasks can write, so one may have put something else in its place.
+fn open_fifo(path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    let action = format!("open the log pipe {}", path.display());
+    let pipe = files::open(CWD, path, flags | OFlags::NOFOLLOW | OFlags::NOCTTY).cannot(&action)?;
+    let kind = FileType::from_raw_mode(fs::fstat(&pipe).cannot(&action)?.st_mode);
+    if kind != FileType::Fifo && path != Path::new(NULL) {
+        return Err(KeeperError::Failed(format!("cannot {action}: it is not a FIFO")));
+    }
+    Ok(pipe)
+}
+
+async fn connect(table: &Table, paths: [&Path; 2]) -> Result<[Option<Mutex<Sender>>; 2]> {
+    let open = |path: &Path| {
+        if path == Path::new(NULL) {
+            return Ok(None);
+        }
+        let sender = Sender::from_owned_fd(open_pipe(path)?).cannot("use the log pipe");
+        sender.map(|sender| Some(Mutex::new(sender)))
+    };
+    let pipes = [open(paths[0])?, open(paths[1])?];
+    let outlives_host = table.records.node.config.lifetime == Lifetime::OutliveHost;
+    if outlives_host && pipes.iter().any(Option::is_some) {
+        hold(table, paths).await?;
+    }
+    Ok(pipes)
+}
+
+/// The scheduler stops reading when the last writer closes, so a keeper stays one across
+/// restarts of the host.
+async fn hold(table: &Table, [stdout, stderr]: [&Path; 2]) -> Result<()> {
+    let turn = table.turn.lock().await;
+    if *turn == Phase::Removed {
+        return Ok(());
+    }
+    let locked = table.records.create_and_lock().await?;
+    let writing = OFlags::WRONLY | OFlags::NONBLOCK;
+    match files::open(&locked, HOLDER, writing) {
+        Ok(_) => return Ok(()),
+        Err(Errno::NXIO) => Ok(()),
+        Err(_) => fs::mknodat(&locked, HOLDER, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0),
+    }
+    .cannot("hold the log pipes")?;
+    let mut order = Order::new(Key::Hold);
+    let release = files::open(&locked, HOLDER, OFlags::RDWR).cannot("hold the log pipes")?;
+    order.pass(Role::Release, release);
+    order.pass(Role::Stdout, open_fifo(stdout, writing)?);
+    order.pass(Role::Stderr, open_fifo(stderr, writing)?);
+    order.launch(&[&table.records.id]).await.map(drop)
+}
+
+/// Ends the keeper that holds the task's pipes, if there is one.
+pub(crate) fn release_pipes(locked: &Locked) {
+    if let Ok(fifo) = files::open(locked, HOLDER, OFlags::RDWR | OFlags::NONBLOCK) {
+        let _ = rustix::io::write(fifo, &[0]);
+    }
+}

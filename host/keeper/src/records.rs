@@ -1,0 +1,211 @@
+//! The host's side of a task's records.
+//!
+//! A lock on the task's directory orders everything. The host takes it before it starts a keeper
+//! and hands it over; it is released once the program is executing or nothing is left of the try.
+//! So whoever holds it sees every process that has started, and none can be about to.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use outrigger_model::{Exit, Signal, Termination, Timestamp};
+use rustix::fs::{self, AtFlags, FlockOperation};
+use rustix::io::Errno;
+use tokio::time::{Instant, sleep};
+
+use crate::error::{Context, KeeperError, Result};
+use crate::keepers::{Node, check_name};
+use crate::shared::files;
+use crate::shared::procfs::Identity;
+use crate::shared::record::{Dropped, End, FILE_BYTES, Flaw, Keeper, Slot, Stage, Start, VERSION};
+
+#[cfg(test)]
+mod tests;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Records {
+    pub node: Arc<Node>,
+    pub id: String,
+}
+
+impl Records {
+    /// `None` if the task has no records.
+    pub async fn lock(&self) -> Result<Option<Locked>> {
+        check_name("task id", &self.id)?;
+        match files::open_dir(&self.node.records, &self.id) {
+            Err(Errno::NOENT) => Ok(None),
+            dir => {
+                let dir = dir.cannot_tell(format_args!("open {}", self.path().display()))?;
+                self.acquire(dir).await.map(Some)
+            }
+        }
+    }
+
+    pub async fn create_and_lock(&self) -> Result<Locked> {
+        check_name("task id", &self.id)?;
+        let dir = files::ensure_dir(&self.node.records, &self.id);
+        let dir = dir.cannot(format_args!("make {}", self.path().display()))?;
+        self.acquire(dir).await
+    }
+
+    async fn acquire(&self, dir: OwnedFd) -> Result<Locked> {
+        let path = self.path();
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        let mut pause = Duration::from_millis(1);
+        loop {
+            match fs::flock(&dir, FlockOperation::NonBlockingLockExclusive) {
+                Err(Errno::WOULDBLOCK) if Instant::now() < deadline => sleep(pause).await,
+                Err(Errno::WOULDBLOCK) => {
+                    let why = format!("a process of task {} is still being started", self.id);
+                    return Err(KeeperError::Unavailable(why));
+                }
+                locked => {
+                    locked.cannot_tell(format_args!("lock {}", path.display()))?;
+                    return Ok(Locked { dir, path });
+                }
+            }
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+    }
+
+    pub fn remove(&self, locked: &Locked) -> Result<()> {
+        let remove = || {
+            for name in locked.file_names()? {
+                fs::unlinkat(&locked.dir, name, AtFlags::empty())?;
+            }
+            fs::unlinkat(&self.node.records, &self.id, AtFlags::REMOVEDIR)
+        };
+        match remove() {
+            Err(Errno::NOENT) => Ok(()),
+            removed => removed.cannot(format_args!("remove {}", locked.path.display())),
+        }
+    }
+
+    fn path(&self) -> PathBuf {
+        self.node.config.records_dir.join(&self.id)
+    }
+}
+
+/// A task's directory of records, locked for as long as any process has this descriptor.
+pub(crate) struct Locked {
+    dir: OwnedFd,
+    path: PathBuf,
+}
+
+impl Locked {
+    /// The processes that have started.
+    pub fn processes(&self) -> Result<Vec<(String, Stage)>> {
+        let names = self.file_names().cannot_tell(format_args!("list {}", self.path.display()))?;
+        let started = |file: &String| {
+            let mut stages = [Stage::Running, Stage::Exited].into_iter();
+            stages.find_map(|stage| Some((stage.process_of(file)?.to_owned(), stage)))
+        };
+        Ok(names.iter().filter_map(started).collect())
+    }
+
+    pub fn read(&self, process: &str, stage: Stage, boot: &str) -> Result<Record> {
+        let name = stage.file_name(process).cannot_tell("name a record")?;
+        let path = self.path.join(&*name);
+        let mut buffer = [0; FILE_BYTES];
+        let bytes = files::read(&self.dir, &*name, &mut buffer);
+        let bytes = bytes.cannot_tell(format_args!("read {}", path.display()))?;
+        Record::parse(bytes, stage, boot).map_err(|flaw| {
+            let why = match flaw {
+                Flaw::OtherVersion(version) => format!(
+                    "has format {version}, and this version of Outrigger reads {VERSION}. \
+                     Run the version that wrote it"
+                ),
+                Flaw::Blank | Flaw::Damaged => "is damaged, so its process may or may not be \
+                     running. End the process if it is, and delete the file"
+                    .to_owned(),
+            };
+            KeeperError::Unavailable(format!("the record {} {why}", path.display()))
+        })
+    }
+
+    fn file_names(&self) -> rustix::io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        match files::each_name(&self.dir, |name| names.push(name.to_owned())) {
+            // Someone else removed the directory while we waited for its lock.
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(error) => return Err(error),
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+}
+
+impl AsFd for Locked {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.dir.as_fd()
+    }
+}
+
+impl From<Locked> for Arc<OwnedFd> {
+    fn from(locked: Locked) -> Self {
+        Self::new(locked.dir)
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub sequence: u64,
+    /// Empty if the record does not say.
+    pub cgroup_parent: String,
+    pub dropped_bytes: u64,
+    pub state: Recorded,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Recorded {
+    /// No end is recorded. Either of the two may have died since.
+    Started {
+        process: Identity,
+        keeper: Identity,
+    },
+    Ended(Exit),
+}
+
+impl Record {
+    fn parse(bytes: &[u8], stage: Stage, boot: &str) -> std::result::Result<Self, Flaw> {
+        let rebooted = || Recorded::Ended(Exit::unknown("the node restarted"));
+        let start = Start::read(bytes);
+        let state = match (start, End::read(bytes)) {
+            // It counts even unpublished: the keeper writes it last, and the checksum holds.
+            (_, Ok(end)) => Recorded::Ended(exit(end)),
+            (Err(flaw @ Flaw::OtherVersion(_)), _) | (_, Err(flaw @ Flaw::OtherVersion(_))) => {
+                return Err(flaw);
+            }
+            // Within one boot, what was written before the rename is there to be read.
+            (Err(Flaw::Blank), _) => rebooted(),
+            _ if stage == Stage::Exited => Recorded::Ended(Exit::unknown("its record is damaged")),
+            (Ok(start), _) if start.boot != boot => rebooted(),
+            (start, _) => {
+                Recorded::Started { process: start?.process, keeper: Keeper::read(bytes)?.0 }
+            }
+        };
+        Ok(Self {
+            sequence: start.map_or(u64::MAX, |start| start.sequence),
+            cgroup_parent: start.map_or("", |start| start.cgroup_parent).to_owned(),
+            dropped_bytes: Dropped::read(bytes).map_or(0, |dropped| dropped.0),
+            state,
+        })
+    }
+}
+
+pub(crate) fn exit(end: End) -> Exit {
+    let termination = end.status.and_then(|status| {
+        if libc::WIFEXITED(status) {
+            return Some(Termination::Code(libc::WEXITSTATUS(status)));
+        }
+        Signal::from_number(libc::WTERMSIG(status)).map(Termination::Signal)
+    });
+    Exit {
+        termination: termination
+            .unwrap_or_else(|| Termination::Unknown("its keeper was killed".to_owned())),
+        out_of_memory: end.out_of_memory,
+        at: end.at_ms.and_then(|at_ms| Timestamp::from_millisecond(at_ms).ok()),
+    }
+}

@@ -1,0 +1,50 @@
+//! What both sides do to a cgroup, in either version.
+
+use core::ffi::CStr;
+
+use rustix::fd::AsFd;
+use rustix::fs::{self, CWD, Mode};
+use rustix::io::{Errno, Result};
+use rustix::process::{Signal, pidfd_send_signal};
+
+use super::{files, procfs};
+
+/// The sticky bit marks a parent as made by a host, and so as one that any host may remove.
+pub const PARENT_MODE: Mode = Mode::from_raw_mode(0o1755);
+
+/// Removes a parent that no task uses, unless the operator made it.
+pub fn remove_parent(path: &CStr) {
+    if fs::stat(path).is_ok_and(|stat| Mode::from_raw_mode(stat.st_mode).contains(Mode::SVTX)) {
+        // The kernel refuses while it is in use.
+        let _ = fs::rmdir(path);
+    }
+}
+
+/// How many processes the kernel has killed in this cgroup for lack of memory.
+pub fn oom_kills(path: &CStr) -> Option<u64> {
+    let dir = files::open_dir(CWD, path).ok()?;
+    ["memory.events", "memory.oom_control"].into_iter().find_map(|file| {
+        files::keyed_number(files::read(&dir, file, &mut [0; 512]).ok()?, "oom_kill")
+    })
+}
+
+/// Sends SIGKILL to a cgroup's members, and says whether there were any. Repeat until not.
+pub fn kill_members(path: &CStr) -> Result<bool> {
+    match files::open_dir(CWD, path).and_then(kill_listed) {
+        Err(Errno::NOENT | Errno::NODEV) => Ok(false),
+        result => result,
+    }
+}
+
+fn kill_listed(dir: impl AsFd) -> Result<bool> {
+    let (mut first, mut second) = ([0; 1024], [0; 1024]);
+    let listed = files::read(&dir, "cgroup.procs", &mut first)?;
+    for pid in procfs::pids(listed) {
+        let Some(pidfd) = procfs::open_pid(pid)? else { continue };
+        // Still listed after the opening, so the pidfd is not of a stranger who got the pid.
+        if procfs::pids(files::read(&dir, "cgroup.procs", &mut second)?).any(|now| now == pid) {
+            let _ = pidfd_send_signal(pidfd, Signal::KILL);
+        }
+    }
+    Ok(!listed.is_empty())
+}

@@ -1,0 +1,161 @@
+//! What the client tells a new keeper, and its answer. Never stored: a client only ever starts
+//! the keeper that was built with it.
+//!
+//! The keeper's standard input is a socket that holds one message: descriptors, and a [`Role`]
+//! for each. One of them is a file of entries, each a [`Key`], a value and a zero byte.
+
+use core::ffi::CStr;
+use core::str::FromStr;
+
+use rustix::io::Errno;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Request,
+    /// A pidfd of the host.
+    Host,
+    /// The task's directory of records, locked.
+    Records,
+    /// The directory that holds every task's logs.
+    Logs,
+    Stdin,
+    Stdout,
+    Stderr,
+    Network,
+    /// A pidfd of the process to adopt.
+    Orphan,
+    /// Becomes readable when the pipes need no more holding.
+    Release,
+}
+
+impl Role {
+    pub const COUNT: usize = Self::Release as usize + 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    // One of these four says what the keeper is for.
+    /// Start a process, and keep its record and its logs.
+    Start = 1,
+    /// Start a process that lasts only while the socket is open, and send its end there.
+    Attach,
+    /// Take over from a keeper that was killed.
+    Adopt,
+    /// Hold a scheduler's log pipes open.
+    Hold,
+
+    Task,
+    Name,
+    Boot,
+    Sequence,
+    EndWithHost,
+    MaxLogFiles,
+    MaxLogFileBytes,
+
+    Program,
+    Argument,
+    Variable,
+    Directory,
+    Uid,
+    Gid,
+    Group,
+    DescriptorLimit,
+    Terminal,
+
+    CgroupParent,
+    /// A cgroup above the task's, outermost first. Made only if it is missing.
+    Parent,
+    /// What a parent must enable for its children, in version 2.
+    Controllers,
+    /// A cgroup to make now and remove at the end, outermost first.
+    Make,
+    /// A file to which the `Value` after it is written.
+    Set,
+    /// The same, for a file that some kernels lack.
+    SetIfPresent,
+    Value,
+    /// The `tasks` file of a version 1 cgroup to join.
+    JoinV1,
+    /// The version 2 cgroup to join.
+    JoinV2,
+    /// The cgroup that counts kills for lack of memory.
+    Memory,
+    /// A cgroup of this process and its descendants alone.
+    ProcessCgroup,
+    /// A scheduler's cgroup, of all the task's processes.
+    TaskCgroup,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a>(pub &'a [u8]);
+
+impl<'a> Request<'a> {
+    pub fn entries(self) -> impl DoubleEndedIterator<Item = (u8, &'a CStr)> {
+        self.0.split_inclusive(|byte| *byte == 0).filter_map(|entry| {
+            let (key, value) = entry.split_first()?;
+            Some((*key, CStr::from_bytes_with_nul(value).ok()?))
+        })
+    }
+
+    pub fn all(self, key: Key) -> impl DoubleEndedIterator<Item = &'a CStr> {
+        self.entries().filter_map(move |(found, value)| (found == key as u8).then_some(value))
+    }
+
+    pub fn get(self, key: Key) -> Option<&'a CStr> {
+        self.all(key).next()
+    }
+
+    pub fn has(self, key: Key) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn text(self, key: Key) -> &'a str {
+        self.get(key).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    pub fn number<T: FromStr>(self, key: Key) -> Option<T> {
+        self.text(key).parse().ok()
+    }
+}
+
+/// The answer of a keeper that has taken up its work.
+pub const READY: &[u8] = &[0];
+
+/// What a keeper was doing when it failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Prepare = 1,
+    Record,
+    Cgroup,
+    Network,
+    User,
+    Directory,
+    Execute,
+}
+
+/// The answer of a keeper that has given up, and left nothing behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal<'a> {
+    pub step: Step,
+    pub errno: Errno,
+    /// The path or the id concerned, if any.
+    pub subject: &'a [u8],
+}
+
+impl<'a> Refusal<'a> {
+    /// The subject follows this.
+    pub fn header(&self) -> [u8; 3] {
+        let [low, high, ..] = self.errno.raw_os_error().to_le_bytes();
+        [self.step as u8, low, high]
+    }
+
+    pub fn decode(message: &'a [u8]) -> Option<Self> {
+        use Step::*;
+        let ([step, low, high], subject) = message.split_first_chunk()?;
+        let steps = [Prepare, Record, Cgroup, Network, User, Directory, Execute];
+        let step = steps.into_iter().find(|known| *known as u8 == *step)?;
+        let errno = i32::from(u16::from_le_bytes([*low, *high]));
+        let errno = (1..4096).contains(&errno).then(|| Errno::from_raw_os_error(errno))?;
+        Some(Self { step, errno, subject })
+    }
+}

@@ -1,0 +1,288 @@
+//! What the host knows of a task's processes, kept in step with their records and keepers.
+
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use outrigger_model::Exit;
+use outrigger_model::task::{Enclosure, Logs, Resources};
+use parking_lot::Mutex;
+use tokio::io::Interest;
+use tokio::sync::{MutexGuard, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::cgroups::{self, Cgroups};
+use crate::error::{Context, KeeperError, Result};
+use crate::keepers::Lifetime;
+use crate::launch::Order;
+use crate::reactor::register;
+use crate::records::{Locked, Record, Recorded, Records};
+use crate::shared::procfs::{Identity, has_ended};
+use crate::shared::request::{Key, Role};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProcessState {
+    /// With its pid.
+    Running(u32),
+    Exited(Exit),
+}
+
+#[derive(Clone)]
+pub(crate) struct Running {
+    pub pid: u32,
+    /// Pidfds. `None` for one that was gone when it was first looked for.
+    pub main: Option<Arc<OwnedFd>>,
+    pub keeper: Option<Arc<OwnedFd>>,
+}
+
+pub(crate) fn is_alive(pidfd: &Option<Arc<OwnedFd>>) -> bool {
+    pidfd.as_ref().is_some_and(|pidfd| !has_ended(pidfd))
+}
+
+enum State {
+    Running(Running),
+    Exited(Exit),
+}
+
+struct Process {
+    name: String,
+    sequence: u64,
+    state: State,
+    _watcher: Option<AbortOnDropHandle<()>>,
+}
+
+/// Whether the task may still get new processes.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Phase {
+    Open,
+    Removed,
+}
+
+/// Proof that no other call on this handle is reading or changing the records.
+pub(crate) type Turn<'a> = MutexGuard<'a, Phase>;
+
+pub(crate) struct Table {
+    pub records: Records,
+    pub resources: Resources,
+    pub logs: Logs,
+    pub enclosure: Option<Enclosure>,
+    pub exits: watch::Sender<u64>,
+    /// Serves calls in order, which the lock on disk does not.
+    pub turn: tokio::sync::Mutex<Phase>,
+    /// A task keeps the parent that it started in, even if the host's setting changes.
+    cgroups: Mutex<Arc<Cgroups>>,
+    processes: Mutex<Vec<Process>>,
+}
+
+impl Table {
+    pub fn new(records: Records, spec: &outrigger_model::TaskSpec) -> Self {
+        Self {
+            cgroups: Mutex::new(Arc::clone(&records.node.cgroups)),
+            records,
+            resources: spec.resources,
+            logs: spec.logs.clone(),
+            enclosure: spec.enclosure.clone(),
+            exits: watch::Sender::new(0),
+            turn: tokio::sync::Mutex::new(Phase::Open),
+            processes: Mutex::default(),
+        }
+    }
+
+    pub fn cgroups(&self) -> Arc<Cgroups> {
+        Arc::clone(&self.cgroups.lock())
+    }
+
+    /// In order of spawn.
+    pub fn states(&self) -> Vec<(String, ProcessState)> {
+        let state = |process: &Process| match &process.state {
+            State::Running(running) => ProcessState::Running(running.pid),
+            State::Exited(exit) => ProcessState::Exited(exit.clone()),
+        };
+        self.processes.lock().iter().map(|process| (process.name.clone(), state(process))).collect()
+    }
+
+    pub fn all_running(&self) -> Vec<(String, Running)> {
+        let running = |process: &Process| match &process.state {
+            State::Running(running) => Some((process.name.clone(), running.clone())),
+            State::Exited(_) => None,
+        };
+        self.processes.lock().iter().filter_map(running).collect()
+    }
+
+    pub fn running(&self, name: &str) -> Option<Running> {
+        self.all_running()
+            .into_iter()
+            .find_map(|(found, running)| (found == name).then_some(running))
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.processes.lock().iter().any(|process| process.name == name)
+    }
+
+    pub fn forget(&self) {
+        self.processes.lock().clear();
+    }
+
+    /// Brings the table up to date, and gives a new keeper to each process that has lost its own.
+    pub async fn refresh(self: &Arc<Self>, turn: &Turn<'_>) -> Result<()> {
+        let mut adopted = Vec::new();
+        loop {
+            let locked = self.records.lock().await?;
+            let orphan = self.survey(turn, locked.as_ref())?;
+            let (Some(locked), Some(name)) = (locked, orphan) else { return Ok(()) };
+            if adopted.contains(&name) {
+                let why = format!("the new keeper of process {name:?} has ended too");
+                return Err(KeeperError::Unavailable(why));
+            }
+            self.adopt(locked, &name).await?;
+            adopted.push(name);
+        }
+    }
+
+    /// Reads the records that may have changed. Returns a process that needs adopting, if any.
+    pub fn survey(
+        self: &Arc<Self>,
+        _: &Turn<'_>,
+        locked: Option<&Locked>,
+    ) -> Result<Option<String>> {
+        let mut orphan = None;
+        let mut unrecorded = self.all_running();
+        if let Some(locked) = locked {
+            for (name, stage) in locked.processes()? {
+                unrecorded.retain(|(other, _)| *other != name);
+                let running = self.running(&name);
+                if running.is_none() && self.knows(&name) {
+                    continue;
+                }
+                let record = locked.read(&name, stage, &self.records.node.boot)?;
+                if !self.learn(&name, record, running)? {
+                    orphan = Some(name);
+                }
+            }
+        }
+        for (name, running) in unrecorded {
+            if !is_alive(&running.keeper) && !is_alive(&running.main) {
+                self.set(&name, 0, State::Exited(Exit::unknown("its record was deleted")));
+            }
+        }
+        Ok(orphan)
+    }
+
+    /// Takes in a record, and says whether its process is either ended or kept.
+    fn learn(self: &Arc<Self>, name: &str, record: Record, known: Option<Running>) -> Result<bool> {
+        if !record.cgroup_parent.is_empty() && record.cgroup_parent != self.cgroups().parent {
+            *self.cgroups.lock() = Arc::new(Cgroups::probe(&record.cgroup_parent)?);
+        }
+        let (process, keeper) = match record.state {
+            Recorded::Started { process, keeper } => (process, keeper),
+            Recorded::Ended(exit) => {
+                self.set(name, record.sequence, State::Exited(exit));
+                return Ok(true);
+            }
+        };
+        let open = |identity: Identity| {
+            let pidfd = identity.open().cannot_tell(format_args!("find process {}", identity.pid));
+            pidfd.map(|pidfd| pidfd.map(Arc::new))
+        };
+        // The main pidfd is kept even after the end: it is what holds the exit status.
+        let mut running = match known {
+            Some(running) => running,
+            None => Running { pid: process.pid, main: open(process)?, keeper: None },
+        };
+        if !is_alive(&running.keeper) {
+            running.keeper = open(keeper)?;
+        }
+        // A keeper cannot finish while we hold the lock, so a dead one was killed.
+        let is_kept = is_alive(&running.keeper);
+        self.set(name, record.sequence, State::Running(running));
+        Ok(is_kept)
+    }
+
+    fn set(self: &Arc<Self>, name: &str, sequence: u64, state: State) {
+        let exited = matches!(state, State::Exited(_));
+        let mut processes = self.processes.lock();
+        if let Some(process) = processes.iter_mut().find(|process| process.name == name) {
+            process.state = state;
+        } else {
+            let name = name.to_owned();
+            let watch = || tokio::spawn(watch(Arc::downgrade(self), name.clone()));
+            let _watcher = (!exited).then(watch).map(AbortOnDropHandle::new);
+            processes.push(Process { name, sequence, state, _watcher });
+            processes.sort_by_key(|process| process.sequence);
+        }
+        drop(processes);
+        if exited {
+            self.exits.send_modify(|count| *count += 1);
+        }
+    }
+
+    async fn adopt(&self, locked: Locked, name: &str) -> Result<()> {
+        let id = &self.records.id;
+        tracing::warn!(task = id, process = name, "a keeper was killed: starting another");
+        let mut order = self.order(Key::Adopt, locked, Some(name))?;
+        if let Some(main) = self.running(name).and_then(|running| running.main) {
+            order.pass(Role::Orphan, main);
+        }
+        match order.launch(&[id, name]).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(KeeperError::Unavailable(format!("cannot adopt {name:?}: {error}"))),
+        }
+    }
+
+    /// What every keeper of this task is told. `process` is `None` for a command beside the task.
+    pub fn order(&self, purpose: Key, locked: Locked, process: Option<&str>) -> Result<Order> {
+        let Records { node, id } = &self.records;
+        let mut order = Order::new(purpose);
+        order.pass(Role::Records, locked);
+        order.pass(Role::Host, Arc::clone(&node.host));
+        if node.config.lifetime == Lifetime::EndWithHost {
+            order.flag(Key::EndWithHost);
+        }
+        if node.is_spared {
+            // A task that inherited this could not be killed at its memory limit.
+            order.put(Key::Set, "/proc/self/oom_score_adj")?;
+            order.put(Key::Value, "0")?;
+        }
+        match &self.enclosure {
+            Some(enclosure) => cgroups::plan_enclosure(&mut order, enclosure, self.resources)?,
+            None => self.cgroups().plan(&mut order, id, process, self.resources)?,
+        }
+        let Some(name) = process else { return Ok(order) };
+        order.put(Key::Task, id)?;
+        order.put(Key::Name, name)?;
+        order.put(Key::Boot, &node.boot)?;
+        if let Logs::Rotating { max_files, max_file_bytes } = self.logs {
+            order.pass(Role::Logs, Arc::clone(&node.logs));
+            order.number(Key::MaxLogFiles, max_files);
+            order.number(Key::MaxLogFileBytes, max_file_bytes);
+        }
+        Ok(order)
+    }
+}
+
+/// Refreshes the table each time the process's keeper ends, until the process has exited.
+async fn watch(table: Weak<Table>, name: String) {
+    let mut pause = Duration::ZERO;
+    while let Some(running) = table.upgrade().and_then(|table| table.running(&name)) {
+        if let Some(keeper) = running.keeper
+            && let Ok(keeper) = register(keeper, Interest::READABLE)
+        {
+            let _ = keeper.readable().await;
+        }
+        drop(running.main);
+        let Some(table) = table.upgrade() else { return };
+        let turn = table.turn.lock().await;
+        let refreshed = table.refresh(&turn).await;
+        drop(turn);
+        match table.running(&name) {
+            None => return,
+            Some(running) if is_alive(&running.keeper) => pause = Duration::from_millis(1),
+            Some(_) => pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_secs(5)),
+        }
+        if let Err(error) = refreshed {
+            tracing::warn!(task = table.records.id, process = name, %error, "cannot watch for now");
+        }
+        drop(table);
+        tokio::time::sleep(pause).await;
+    }
+}
