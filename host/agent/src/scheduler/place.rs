@@ -68,7 +68,12 @@ impl Pass<'_, '_> {
     }
 
     pub(super) fn retry_all(&mut self, cause: &Cause) -> Done {
-        self.tx.held_allocations(cause)?.into_iter().try_for_each(|held| self.retry(held))
+        for held in self.tx.held_allocations(cause)? {
+            if self.refusals.get(&held.slot.group_scope()) != held.hold.as_ref() {
+                self.retry(held)?;
+            }
+        }
+        Ok(())
     }
 
     /// Offers what was let go to those that wait for it, oldest first, for as long as it lasts.
