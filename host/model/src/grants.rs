@@ -1,7 +1,7 @@
 //! What the operator lets a driver do.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,16 @@ pub struct Grants {
 impl Grants {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// A writable directory that holds `dir` or lies in it. `resolve` takes the links out of a path.
+    pub fn writable_overlapping(
+        &self,
+        dir: &Path,
+        resolve: impl Fn(&Path) -> PathBuf,
+    ) -> Option<PathBuf> {
+        let mut writable = self.allow_write.iter().map(|granted| resolve(granted));
+        writable.find(|granted| dir.starts_with(granted) || granted.starts_with(dir))
     }
 }
 

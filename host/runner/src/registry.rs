@@ -1,5 +1,6 @@
 //! Which drivers there are: restoring them at the start, loading and unloading.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use outrigger_model::driver::{self, Description, Health, NodeReport};
@@ -192,16 +193,15 @@ impl Inner {
         let refused = |why| Error::Invalid(format!("the grants of driver {name}: {why}"));
         self.loader.check_grants(grants).map_err(|error| refused(error.to_string()))?;
         let data_dir = self.data_dir.root();
-        for dir in grants.allow_write.iter().filter_map(|dir| dir.canonicalize().ok()) {
-            if data_dir.starts_with(&dir) || dir.starts_with(data_dir) {
-                return Err(refused(format!(
-                    "allow_write {} overlaps the data directory {}, which no driver may write",
-                    dir.display(),
-                    data_dir.display(),
-                )));
-            }
+        let resolve = |dir: &Path| dir.canonicalize().unwrap_or_else(|_| dir.to_owned());
+        match grants.writable_overlapping(data_dir, resolve) {
+            Some(dir) => Err(refused(format!(
+                "allow_write {} overlaps the data directory {}, which no driver may write",
+                dir.display(),
+                data_dir.display(),
+            ))),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     async fn load(
@@ -210,6 +210,7 @@ impl Inner {
         name: Option<String>,
         options: DriverOptions,
     ) -> Result<String, Error> {
+        require_directories(&options)?;
         let driver = self.loader.load(&component).await?;
         let name = name.unwrap_or_else(|| driver.description().name.clone());
         driver::check_name(&name).map_err(Error::Invalid)?;
@@ -280,6 +281,15 @@ impl Inner {
         let digest = |slot: &Arc<Slot>| slot.state.borrow().record.digest.clone();
         let in_use: Vec<String> = self.slots.lock().values().map(digest).collect();
         self.data_dir.prune_components(&in_use);
+    }
+}
+
+/// Catches a misspelt grant as it is given. One that goes missing later must not break the driver.
+pub(crate) fn require_directories(options: &DriverOptions) -> Result<(), Error> {
+    let mut dirs = options.grants.iter().flat_map(|it| it.allow_read.iter().chain(&it.allow_write));
+    match dirs.find(|dir| !dir.is_dir()) {
+        Some(dir) => Err(Error::Invalid(format!("cannot grant {dir:?}: it is not a directory"))),
+        None => Ok(()),
     }
 }
 

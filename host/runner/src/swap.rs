@@ -11,6 +11,7 @@ use outrigger_model::grants::DriverOptions;
 use outrigger_model::{Event, EventKind, Handle, State, Timestamp, spoken, text};
 use outrigger_store::{Db, DriverOrigin, DriverRecord};
 
+use crate::registry::require_directories;
 use crate::runner::Inner;
 use crate::slot::{Build, Caller, Readiness, Slot};
 use crate::supervisor::admit;
@@ -130,6 +131,7 @@ impl Inner {
         origin: DriverOrigin,
         mode: SwapMode,
     ) -> Result<SwapReport, Error> {
+        require_directories(&options)?;
         let driver = self.loader.load(&component).await?;
         slot.loaded().await;
         let _changing = self.changing_drivers.lock().await;

@@ -1,0 +1,169 @@
+//! Whether a grant covers something. Each denial names the grant that would.
+
+use std::path::{Component, Path, PathBuf};
+
+use globset::{GlobBuilder, GlobMatcher};
+use http::Uri;
+use outrigger_keeper::Account;
+use outrigger_model::Grants;
+use outrigger_model::grants::ANY;
+
+/// Refuses grants that are malformed, or that open the compile cache to a driver.
+pub fn check(grants: &Grants, cache_dir: Option<&Path>) -> Result<(), String> {
+    for glob in grants.allow_spawn.iter().filter(|glob| *glob != ANY) {
+        matcher(glob)?;
+    }
+    for allowed in &grants.allow_http {
+        let uri = allowed.parse::<Uri>().ok().filter(|uri| matches!(uri.path(), "" | "/"));
+        if uri.filter(|uri| uri.query().is_none()).as_ref().and_then(origin).is_none() {
+            return Err(format!(
+                "allow_http {allowed:?} is not an origin such as https://host:8443"
+            ));
+        }
+    }
+    for host in grants.allow_socket.keys() {
+        if !host.parse::<http::uri::Authority>().is_ok_and(|parsed| parsed.host() == host) {
+            return Err(format!("allow_socket {host:?} is not a host name"));
+        }
+    }
+    let mut paths =
+        grants.allow_read.iter().chain(&grants.allow_write).chain(grants.allow_socket.values());
+    if let Some(path) = paths.find(|path| !path.is_absolute()) {
+        return Err(format!("{path:?} is not an absolute path"));
+    }
+    match cache_dir.and_then(|cache| Some((grants.writable_overlapping(cache, resolve)?, cache))) {
+        Some((dir, cache)) => Err(format!(
+            "allow_write {} overlaps the compile cache {}, which no driver may write",
+            dir.display(),
+            cache.display(),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The path without links, or as it is if it does not exist.
+pub fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+pub fn allows_every_program(grants: &Grants) -> bool {
+    grants.allow_spawn.iter().any(|glob| glob == ANY)
+}
+
+/// `program` is resolved.
+pub fn check_program(grants: &Grants, program: &Path) -> Result<(), String> {
+    let covers = |glob: &String| matcher(glob).is_ok_and(|glob| glob.is_match(program));
+    if grants.allow_spawn.iter().any(covers) {
+        return Ok(());
+    }
+    let program = program.display();
+    Err(format!("the driver may not run {program}. {}", remedy("spawn", &program.to_string())))
+}
+
+/// The part of a glob before its first wildcard is resolved, as the programs are.
+fn matcher(glob: &str) -> Result<GlobMatcher, String> {
+    if !glob.starts_with('/') {
+        return Err(format!("allow_spawn {glob:?} is neither an absolute path nor '{ANY}'"));
+    }
+    let is_literal = |part: &Component<'_>| {
+        !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{', '\\'])
+    };
+    let parts = Path::new(glob).components();
+    let literal: PathBuf = parts.clone().take_while(is_literal).collect();
+    let mut resolved = PathBuf::from(globset::escape(&resolve(&literal).to_string_lossy()));
+    resolved.extend(parts.skip_while(is_literal));
+    let built = GlobBuilder::new(&resolved.to_string_lossy()).literal_separator(true).build();
+    Ok(built.map_err(|error| format!("allow_spawn {glob:?}: {}", error.kind()))?.compile_matcher())
+}
+
+pub fn check_user(grants: &Grants, account: &Account) -> Result<(), String> {
+    let is_own = account.uid != 0 && account.uid == rustix::process::geteuid().as_raw();
+    let names = [ANY, &account.name, &account.uid.to_string()].map(str::to_owned);
+    if is_own || grants.allow_user.iter().any(|allowed| names.contains(allowed)) {
+        return Ok(());
+    }
+    let name = &account.name;
+    Err(format!("the driver may not run anything as {name}. {}", remedy("user", name)))
+}
+
+/// The error is the origin that is not granted.
+pub fn check_origin(grants: &Grants, uri: &Uri) -> Result<(), String> {
+    let wanted = origin(uri).ok_or("a malformed URL")?;
+    let covers = |allowed: &String| {
+        allowed.parse().ok().and_then(|it| origin(&it)).as_ref() == Some(&wanted)
+    };
+    if grants.allow_http.iter().any(covers) { Ok(()) } else { Err(wanted) }
+}
+
+/// In one spelling: lower case, and always with the port.
+fn origin(uri: &Uri) -> Option<String> {
+    let (scheme, authority) = (uri.scheme_str()?, uri.authority()?);
+    let default_port = match scheme {
+        "http" => 80,
+        "https" => 443,
+        _ => return None,
+    };
+    // Rules out user info and a port out of range, which the parser passes over.
+    let port = match authority.as_str().strip_prefix(authority.host())? {
+        "" => default_port,
+        rest => rest.strip_prefix(':')?.parse::<u16>().ok()?,
+    };
+    Some(format!("{scheme}://{}:{port}", authority.host().to_ascii_lowercase()))
+}
+
+pub fn remedy(grant: &str, value: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:=".contains(c);
+    let value = if value.chars().all(is_plain) { value.to_owned() } else { format!("'{value}'") };
+    format!("Grant it with --allow-{grant} {value}, or allow_{grant} in the configuration")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_is_resolved_and_its_star_stays_in_one_directory() {
+        let root = tempfile::tempdir().unwrap();
+        let real = resolve(root.path()).join("re[a]l");
+        std::fs::create_dir(&real).unwrap();
+        std::os::unix::fs::symlink(&real, root.path().join("link")).unwrap();
+        let allows = |glob: &str, program: &str| {
+            let allow_spawn = vec![format!("{}/{glob}", root.path().display())];
+            check_program(&Grants { allow_spawn, ..Grants::default() }, &real.join(program)).is_ok()
+        };
+        assert!(allows("link/*", "app"));
+        assert!(!allows("link/*", "bin/app"));
+        assert!(allows("link/**", "bin/app"));
+        assert!(!allows("link/a?", "app"));
+    }
+
+    #[test]
+    fn an_origin_is_its_scheme_host_and_port() {
+        let grants =
+            Grants { allow_http: vec!["https://Example.test".into()], ..Grants::default() };
+        let allows = |url: &str| check_origin(&grants, &url.parse().unwrap()).is_ok();
+        assert!(allows("https://example.test:443/v2/?x"));
+        for other in [
+            "http://example.test",
+            "https://example.test:444",
+            "https://example.test:99999",
+            "https://example.test.other.test",
+            "https://example.test@other.test",
+            "https://other.test@example.test",
+        ] {
+            assert!(!allows(other), "{other}");
+        }
+    }
+
+    #[test]
+    fn malformed_grants_are_refused_by_value() {
+        let refusal =
+            |grants: Grants| check(&grants, Some(Path::new("/cache/compiled"))).unwrap_err();
+        let none = Grants::default;
+        assert!(refusal(Grants { allow_spawn: vec!["sh".into()], ..none() }).contains("\"sh\""));
+        assert!(refusal(Grants { allow_spawn: vec!["/[".into()], ..none() }).contains("\"/[\""));
+        assert!(refusal(Grants { allow_http: vec!["a.test".into()], ..none() }).contains("origin"));
+        assert!(refusal(Grants { allow_read: vec!["etc".into()], ..none() }).contains("absolute"));
+        assert!(refusal(Grants { allow_write: vec!["/cache".into()], ..none() }).contains("cache"));
+    }
+}

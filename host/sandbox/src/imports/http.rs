@@ -1,0 +1,154 @@
+//! `wasi:http`: to granted origins, and to host names that stand for Unix sockets.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, Incoming};
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio::time::{Sleep, sleep, timeout};
+use wasmtime_wasi_http::p2::bindings::http::types::ErrorCode;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, default_send_request};
+
+use crate::gate::{Gate, HostError};
+use crate::grants;
+
+/// A response, and the future that drives its connection while the body is read.
+type Exchange = (Response<WasiBody>, Connection);
+type Connection = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+pub struct Http(pub Arc<Gate>);
+
+impl HostError for Error {
+    fn injected() -> Option<Self> {
+        Some(Self::ConnectionTerminated)
+    }
+}
+
+impl WasiHttpHooks for Http {
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Connection,
+    ) -> Box<dyn Future<Output = Result<Exchange, Error>> + Send> {
+        let gate = self.0.clone();
+        Box::new(async move {
+            // Without the query, which may hold a secret.
+            let uri = request.uri();
+            let detail =
+                format!("{} {}{}", request.method(), uri.host().unwrap_or_default(), uri.path());
+            match gate.pass("http.request", detail, send(&gate, request, options)).await {
+                Ok(exchange) => exchange,
+                Err(crash) => {
+                    gate.trap(crash);
+                    std::future::pending().await
+                }
+            }
+        })
+    }
+
+    // The defaults of these two also log a warning, which a node with no engine would get for ever.
+
+    fn p2_error_from_connect(&mut self, _: &std::io::Error) -> ErrorCode {
+        ErrorCode::ConnectionRefused
+    }
+
+    fn p2_error_from_hyper(&mut self, error: &hyper::Error) -> ErrorCode {
+        if error.is_parse() {
+            ErrorCode::HttpProtocolError
+        } else {
+            ErrorCode::ConnectionTerminated
+        }
+    }
+}
+
+async fn send(
+    gate: &Gate,
+    request: Request<WasiBody>,
+    options: Option<RequestOptions>,
+) -> Result<Exchange, Error> {
+    let host = request.uri().host().unwrap_or_default();
+    if let Some((_, socket)) =
+        gate.call.sockets.iter().find(|(name, _)| name.eq_ignore_ascii_case(host))
+    {
+        let stream = UnixStream::connect(socket).await.map_err(|error| {
+            gate.note(format!("cannot connect to {}: {error}", socket.display()));
+            Error::Connect(error)
+        })?;
+        return send_over(stream, request, options.unwrap_or_default()).await;
+    }
+    if let Err(origin) = grants::check_origin(&gate.call.grants, request.uri()) {
+        let remedy = grants::remedy("http", &origin);
+        gate.note(format!(
+            "the driver may not reach {origin}. {remedy}, or --allow-socket {host}=PATH"
+        ));
+        return Err(Error::HttpRequestDenied);
+    }
+    let (response, connection) = default_send_request(request, options).await?;
+    Ok((response.map(BodyExt::boxed_unsync), Box::new(connection)))
+}
+
+async fn send_over(
+    stream: UnixStream,
+    mut request: Request<WasiBody>,
+    options: RequestOptions,
+) -> Result<Exchange, Error> {
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    // Only a proxy is sent the scheme and the host.
+    *request.uri_mut() =
+        request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+    let mut connection = Some(Box::pin(connection));
+    let patience = options.first_byte_timeout.unwrap_or(Duration::MAX);
+    let mut response = pin!(timeout(patience, sender.send_request(request)));
+    let response = loop {
+        let Some(open) = &mut connection else { break response.await };
+        tokio::select! {
+            response = &mut response => break response,
+            // If it failed, the response says so.
+            _ = open => connection = None,
+        }
+    };
+    let response = response.map_err(|_| Error::ConnectionReadTimeout)??;
+    let patience = options.between_bytes_timeout.unwrap_or(Duration::MAX);
+    let response = response.map(|body| Timed { body, patience, silence: None }.boxed_unsync());
+    let rest = async move {
+        if let Some(connection) = connection {
+            // The guest learns of a failure from the body.
+            let _ = connection.await;
+        }
+        Ok(())
+    };
+    Ok((response, Box::new(rest)))
+}
+
+/// A body that fails once it has been silent for too long.
+struct Timed {
+    body: Incoming,
+    patience: Duration,
+    silence: Option<Pin<Box<Sleep>>>,
+}
+
+impl Body for Timed {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let Self { body, patience, silence } = &mut *self;
+        if let Poll::Ready(frame) = Pin::new(body).poll_frame(context) {
+            *silence = None;
+            return Poll::Ready(frame.map(|frame| Ok(frame?)));
+        }
+        let silence = silence.get_or_insert_with(|| Box::pin(sleep(*patience)));
+        silence.as_mut().poll(context).map(|()| Some(Err(Error::ConnectionReadTimeout)))
+    }
+}

@@ -1,0 +1,125 @@
+//! What one call may use. Its wall time is the runner's to limit.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use outrigger_model::spoken;
+use outrigger_runner::{Crash, CrashKind};
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_gettime};
+use wasmtime::{ResourceLimiter, UpdateDeadline};
+
+use crate::ticker::Ticker;
+
+const MEMORY_BYTES: usize = 256 << 20;
+const TABLE_ELEMENTS: usize = 1 << 20;
+pub const HANDLES: usize = 1000;
+/// All that one import is passed, or that one export returns.
+pub const TRANSFER_BYTES: usize = 16 << 20;
+/// What the commands that a call holds at once may add up to.
+pub const COMMAND_BYTES: usize = 16 << 20;
+pub const HANDLE_STATE_BYTES: usize = 256 << 10;
+pub const CURSOR_BYTES: usize = 4 << 10;
+/// Longer texts, and longer lists of them, are cut.
+pub const TEXT_BYTES: usize = 2 << 10;
+pub const LIST_LENGTH: usize = 256;
+
+pub fn reached(message: impl Into<String>) -> Crash {
+    Crash::new(CrashKind::Limit, message)
+}
+
+/// Totals over all of an instance's memories and tables.
+#[derive(Default)]
+pub struct Growth {
+    memory_bytes: usize,
+    table_elements: usize,
+}
+
+impl ResourceLimiter for Growth {
+    fn memory_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.memory_bytes = self.memory_bytes.saturating_add(to.saturating_sub(from));
+        if self.memory_bytes > MEMORY_BYTES {
+            return Err(reached(format!(
+                "it reached its memory limit of {} MiB",
+                MEMORY_BYTES >> 20
+            ))
+            .into());
+        }
+        Ok(true)
+    }
+
+    fn table_growing(
+        &mut self,
+        from: usize,
+        to: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        self.table_elements = self.table_elements.saturating_add(to.saturating_sub(from));
+        if self.table_elements > TABLE_ELEMENTS {
+            return Err(
+                reached(format!("it reached its limit of {TABLE_ELEMENTS} table entries")).into()
+            );
+        }
+        Ok(true)
+    }
+}
+
+/// Counts the CPU time of a call, which a busy node does not inflate. Time spent blocked pays it
+/// back, so a call may follow a log for days.
+#[derive(Clone)]
+pub struct CpuMeter {
+    limit: Duration,
+    account: Arc<Mutex<Account>>,
+}
+
+#[derive(Default)]
+struct Account {
+    owed: Duration,
+    /// It was made to yield, and is not blocked.
+    preempted: bool,
+}
+
+impl CpuMeter {
+    pub fn new(limit: Duration) -> Self {
+        Self { limit, account: Arc::default() }
+    }
+
+    /// What to do with a guest that is running at an epoch's end.
+    pub fn at_epoch(&self) -> wasmtime::Result<UpdateDeadline> {
+        let mut account = self.account.lock();
+        if account.owed > self.limit {
+            return Err(
+                reached(format!("it reached its CPU limit of {}", spoken(self.limit))).into()
+            );
+        }
+        account.preempted = true;
+        Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+    }
+
+    pub async fn measure<T>(&self, ticker: &Ticker, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        let mut blocked_since: Option<Instant> = None;
+        std::future::poll_fn(|context| -> Poll<T> {
+            let blocked = blocked_since.map(|since| since.elapsed()).unwrap_or_default();
+            let (_ticking, before) = (ticker.keep_ticking(), thread_cpu_time());
+            let poll = call.as_mut().poll(context);
+            let mut account = self.account.lock();
+            account.owed =
+                account.owed.saturating_sub(blocked) + thread_cpu_time().saturating_sub(before);
+            blocked_since = (!std::mem::take(&mut account.preempted)).then(Instant::now);
+            poll
+        })
+        .await
+    }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
