@@ -1,1 +1,19 @@
-//! A task-driver plugin host whose drivers are sandboxed WebAssembly components.
+//! Embeds Outrigger's host in a program: load a driver, start a task, get its outcome.
+//!
+//! This is the same runner, sandbox and keeper as in the `outrigger` executable. It needs a Tokio
+//! runtime with I/O and time enabled.
+//!
+//! ```no_run
+#![doc = include_str!("../../../examples/embed.rs")]
+//! ```
+
+mod error;
+mod grants;
+mod host;
+mod task;
+
+pub use error::Error;
+pub use grants::Grants;
+pub use host::Host;
+pub use outrigger_model::Outcome;
+pub use task::{End, Exit, Task, TaskSpec};

@@ -49,7 +49,7 @@ impl Gate {
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<Result<T, E>, Crash> {
         let Call { driver, kind, interceptor, .. } = &self.call;
-        tracing::trace!(driver, call = %kind, "{name} {}", text::escape(&detail.to_string()));
+        tracing::trace!(driver, call = %kind, "{name}");
         let Some(interceptor) = interceptor else { return Ok(work.await) };
 
         let failure = if E::injected().is_some() { Failure::Possible } else { Failure::Impossible };

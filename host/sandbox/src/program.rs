@@ -8,7 +8,7 @@ use outrigger_model::grants::ANY;
 use outrigger_model::{DriverError, Grants, TaskSpec};
 use outrigger_runner::{inherited_env, make_executable};
 
-use crate::convert::keeper_error;
+use crate::convert::{bounded, keeper_error};
 use crate::grants;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -29,6 +29,13 @@ impl Draft {
         let env = self.env.iter().flatten().flat_map(|(name, value)| [name, value]);
         let texts = [&self.program].into_iter().chain(&self.args).chain(env);
         texts.chain(&self.cwd).chain(&self.user).map(|text| text.len() + size_of::<String>()).sum()
+    }
+
+    /// The program and its arguments, for people.
+    pub fn line(&self) -> String {
+        let words: Vec<&str> =
+            [&self.program].into_iter().chain(&self.args).map(|it| &**it).collect();
+        bounded(words.join(" "))
     }
 
     /// Fills in the defaults, from `task` unless it is a helper, and checks the grants.

@@ -139,6 +139,7 @@ impl Instance {
 
     fn gate_stream(
         &mut self,
+        name: &'static str,
         path: PathBuf,
         stream: FsResult<Resource<DynOutputStream>>,
     ) -> Answer<Resource<DynOutputStream>> {
@@ -148,8 +149,14 @@ impl Instance {
             let file =
                 std::mem::replace(slot, Box::new(wasmtime_wasi::p2::pipe::ClosedOutputStream));
             let (gate, path) = (self.gate.clone(), path.clone());
-            *slot =
-                Box::new(GatedStream { file, gate, path, unwritten: Vec::new(), failure: None });
+            *slot = Box::new(GatedStream {
+                file,
+                gate,
+                name,
+                path,
+                unwritten: Vec::new(),
+                failure: None,
+            });
         }
         self.answer(stream, &path, FsPerms::ReadWrite)
     }
@@ -202,14 +209,14 @@ pub fn route_through_gate(linker: &mut Linker<Instance>) -> Result<()> {
             let instance: &mut Instance = store.data_mut();
             let (path, stream) =
                 (instance.files.path(&fd, ""), instance.filesystem().write_via_stream(fd, offset));
-            instance.gate_stream(path, stream)
+            instance.gate_stream("file.write", path, stream)
         },
     )?;
     types.func_wrap("[method]descriptor.append-via-stream", |mut store, (fd,): (Fd,)| {
         let instance: &mut Instance = store.data_mut();
         let (path, stream) =
             (instance.files.path(&fd, ""), instance.filesystem().append_via_stream(fd));
-        instance.gate_stream(path, stream)
+        instance.gate_stream("file.append", path, stream)
     })?;
     linker.allow_shadowing(false);
     Ok(())
@@ -225,6 +232,7 @@ impl HostError for StreamError {
 struct GatedStream {
     file: DynOutputStream,
     gate: Arc<Gate>,
+    name: &'static str,
     path: PathBuf,
     unwritten: Vec<u8>,
     failure: Option<StreamError>,
@@ -236,7 +244,7 @@ impl Pollable for GatedStream {
         if !self.unwritten.is_empty() {
             let write =
                 self.file.blocking_write_and_flush(std::mem::take(&mut self.unwritten).into());
-            match self.gate.pass("file.write", self.path.display(), write).await {
+            match self.gate.pass(self.name, self.path.display(), write).await {
                 Ok(written) => self.failure = written.err(),
                 Err(crash) => self.failure = Some(StreamError::Trap(crash.into())),
             }

@@ -91,12 +91,12 @@ impl process::Host for Instance {
     ) -> Answer<()> {
         let (task, draft, allowed) =
             (self.task()?, self.take_command(command)?, self.may_change("spawn"));
-        let grants = &self.gate.call.grants;
+        let (detail, grants) = (format!("{name}: {}", draft.line()), &self.gate.call.grants);
         let spawn = async {
             let command = allowed.and_then(|()| draft.authorize(Some(task.spec()), grants))?;
             task.spawn(&name, command).await.map_err(keeper_error)
         };
-        Ok(self.gate.pass("process.spawn", &name, spawn).await?.map_err(Into::into))
+        Ok(self.gate.pass("process.spawn", detail, spawn).await?.map_err(Into::into))
     }
 
     async fn status(
@@ -145,7 +145,7 @@ impl process::Host for Instance {
         timeout_ms: u32,
     ) -> Answer<process::Output> {
         let draft = self.take_command(command)?;
-        let (program, grants) = (draft.program.clone(), &self.gate.call.grants);
+        let (line, grants) = (draft.line(), &self.gate.call.grants);
         let run = async {
             let helper = outrigger_keeper::run_helper(
                 draft.authorize(None, grants)?,
@@ -159,6 +159,6 @@ impl process::Host for Instance {
                 stderr: output.stderr,
             })
         };
-        Ok(self.gate.pass("process.run", program, run).await?.map_err(DriverError::into))
+        Ok(self.gate.pass("process.run", line, run).await?.map_err(DriverError::into))
     }
 }

@@ -1,0 +1,12 @@
+//! Builds the drivers that the executable embeds.
+
+use std::path::Path;
+
+fn main() -> Result<(), String> {
+    let components = outrigger_build::components(Path::new("../../drivers"))?;
+    println!("cargo::rustc-env=COMPONENTS_DIR={}", components.display());
+    // `driver new` embeds these whole, so a new file counts as a change too.
+    println!("cargo::rerun-if-changed=../../drivers/templates");
+    println!("cargo::rerun-if-changed=../../drivers/sdk/src");
+    Ok(())
+}
