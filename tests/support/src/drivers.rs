@@ -10,3 +10,11 @@ pub fn path(name: &str) -> PathBuf {
     assert!(path.is_file(), "no component was built at {}", path.display());
     path
 }
+
+/// [`path`] as text, for an argument.
+pub fn file(name: &str) -> String {
+    path(name).display().to_string()
+}
+
+/// The flags that let a driver run any program as any user.
+pub const ALLOW_ALL: [&str; 4] = ["--allow-spawn", "*", "--allow-user", "*"];
