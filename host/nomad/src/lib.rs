@@ -1,1 +1,30 @@
-//! Internal to Outrigger: Nomad's task-driver plugin protocol.
+//! Nomad's task-driver plugin protocol, over the runner.
+//!
+//! Nomad owns placement, restarts, ports, directories and cgroups. One plugin process serves one
+//! driver from a data directory of its own. Nomad answers most errors by starting the task again,
+//! so while a task may still run, the plugin keeps Nomad waiting and gives it no error.
+//!
+//! Internal to Outrigger: only the `outrigger` package is public API.
+
+mod block;
+mod events;
+mod exec;
+mod fingerprint;
+mod hclspec;
+mod home;
+mod host;
+mod install;
+mod janitor;
+mod lifecycle;
+mod log;
+mod outline;
+mod plugin;
+mod service;
+mod start;
+mod stats;
+mod task_config;
+mod values;
+mod wire;
+
+pub use install::{Installation, Installed, install};
+pub use plugin::{Wiring, driver_of_executable, serve};

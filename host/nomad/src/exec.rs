@@ -1,0 +1,130 @@
+//! Commands run in a task's context: `nomad alloc exec`, and the scripts of checks and templates.
+
+use std::time::Duration;
+
+use futures::stream::{self, Stream, StreamExt};
+use outrigger_keeper::{ExecProcess, ExecSession, TerminalSize};
+use outrigger_model::spoken;
+use outrigger_runner::Runner;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Status, Streaming};
+
+use crate::wire::driver::exec_input::{Setup, Size};
+use crate::wire::driver::{Chunk, ExecInput, ExecOutput, ExecTaskResponse};
+use crate::wire::{exit_result, failure};
+
+const CHUNK_BYTES: usize = 32 << 10;
+/// How much of each channel a script's answer holds.
+const MAX_SCRIPT_OUTPUT: u64 = 1 << 20;
+/// The terminal's size follows the setup in a message of its own, if the client knows it.
+const SIZE_PATIENCE: Duration = Duration::from_millis(500);
+const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
+
+type Output = Result<ExecOutput, Status>;
+
+/// Runs a command to its end, with no input. A limit of zero is none.
+pub async fn script(
+    runner: &Runner,
+    id: &str,
+    argv: Vec<String>,
+    limit: Duration,
+) -> Result<ExecTaskResponse, Status> {
+    let run = async {
+        let ExecSession { stdin, stdout, stderr, process } =
+            runner.exec(id, argv, None).await.map_err(failure)?;
+        drop(stdin);
+        let (stdout, stderr, exit) = tokio::join!(collect(stdout), collect(stderr), process.wait());
+        Ok(ExecTaskResponse { stdout, stderr, result: Some(exit_result(&exit)) })
+    };
+    let overdue = |_| failure(format!("the command did not end within {}", spoken(limit)));
+    timeout(if limit.is_zero() { Duration::MAX } else { limit }, run).await.map_err(overdue)?
+}
+
+async fn collect(mut channel: impl AsyncRead + Unpin) -> Vec<u8> {
+    let mut kept = Vec::new();
+    // What was read before an error is all that there is.
+    let _ = (&mut channel).take(MAX_SCRIPT_OUTPUT).read_to_end(&mut kept).await;
+    let _ = tokio::io::copy(&mut channel, &mut tokio::io::sink()).await;
+    kept
+}
+
+/// The command is killed if Nomad hangs up.
+pub async fn interactive(
+    runner: &Runner,
+    id: &str,
+    setup: Setup,
+    mut inputs: Streaming<ExecInput>,
+) -> Result<ReceiverStream<Output>, Status> {
+    let mut first = None;
+    if setup.tty {
+        first = timeout(SIZE_PATIENCE, inputs.message()).await.unwrap_or(Ok(None))?;
+    }
+    let size = first.as_ref().and_then(|input| terminal_size(input.tty_size?));
+    let terminal = setup.tty.then_some(size.unwrap_or(DEFAULT_SIZE));
+    let session = runner.exec(id, setup.command, terminal).await.map_err(failure)?;
+    let inputs = stream::iter(first.map(Ok)).chain(inputs);
+    let (outputs, receiver) = mpsc::channel(4);
+    tokio::spawn(async move {
+        let ExecSession { stdin, stdout, stderr, process } = session;
+        let answer = async {
+            let (exit, (), ()) = tokio::join!(
+                process.wait(),
+                copy(stdout, &outputs, |output| &mut output.stdout),
+                copy(stderr, &outputs, |output| &mut output.stderr),
+            );
+            let result = Some(exit_result(&exit));
+            let _ = outputs.send(Ok(ExecOutput { exited: true, result, ..<_>::default() })).await;
+        };
+        let listen = async {
+            feed(inputs, stdin, &process).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = answer => {}
+            () = listen => {}
+            () = outputs.closed() => {}
+        }
+    });
+    Ok(ReceiverStream::new(receiver))
+}
+
+async fn feed(
+    mut inputs: impl Stream<Item = Result<ExecInput, Status>> + Unpin,
+    stdin: impl AsyncWrite + Unpin,
+    process: &ExecProcess,
+) {
+    let mut stdin = Some(stdin);
+    while let Some(Ok(input)) = inputs.next().await {
+        if let Some(size) = input.tty_size.and_then(terminal_size) {
+            let _it_may_have_ended = process.resize(size);
+        }
+        if let (Some(chunk), Some(open)) = (input.stdin, &mut stdin)
+            && (open.write_all(&chunk.data).await.is_err() || chunk.close)
+        {
+            stdin = None;
+        }
+    }
+}
+
+async fn copy(
+    mut channel: impl AsyncRead + Unpin,
+    outputs: &mpsc::Sender<Output>,
+    field: fn(&mut ExecOutput) -> &mut Option<Chunk>,
+) {
+    let mut close = false;
+    while !close {
+        let mut data = Vec::with_capacity(CHUNK_BYTES);
+        close = !matches!(channel.read_buf(&mut data).await, Ok(1..));
+        let mut output = ExecOutput::default();
+        *field(&mut output) = Some(Chunk { data, close });
+        close |= outputs.send(Ok(output)).await.is_err();
+    }
+}
+
+fn terminal_size(size: Size) -> Option<TerminalSize> {
+    let side = |length: i32| u16::try_from(length).ok().filter(|length| *length > 0);
+    Some(TerminalSize { rows: side(size.height)?, columns: side(size.width)? })
+}

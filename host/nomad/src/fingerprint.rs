@@ -1,0 +1,108 @@
+//! The driver's health and attributes, as Nomad shows them for the node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use outrigger_model::driver::Health;
+use outrigger_model::text;
+use outrigger_runner::DriverInfo;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::host::Host;
+use crate::wire::driver::FingerprintResponse;
+use crate::wire::driver::fingerprint_response::{self as wire, Attribute};
+
+type Item = Result<FingerprintResponse, Status>;
+
+/// It never ends, because Nomad reopens an ended stream without a pause.
+pub fn stream(host: Arc<Host>) -> ReceiverStream<Item> {
+    let (sender, receiver) = mpsc::channel(1);
+    host.attachments.send_modify(|it| (it.open, it.ever) = (it.open + 1, it.ever + 1));
+    tokio::spawn(async move {
+        tokio::select! {
+            () = sender.closed() => {}
+            () = send_changes(&host, &sender) => {}
+        }
+        host.attachments.send_modify(|it| it.open -= 1);
+    });
+    ReceiverStream::new(receiver)
+}
+
+async fn send_changes(host: &Host, sender: &mpsc::Sender<Item>) {
+    let mut phases = host.phase.subscribe();
+    while let Err(why) = host.try_runner().await {
+        let _ = sender.send(Ok(without_driver(&why))).await;
+        let _sender_is_in_host = phases.changed().await;
+    }
+    let mut changes = host.runner().await.driver_changes();
+    loop {
+        let fingerprint = match host.driver().await {
+            Ok(driver) => of_driver(&driver),
+            Err(why) => {
+                tracing::error!(driver = host.name, "there is no driver: {}", text::escape(&why));
+                without_driver(&why)
+            }
+        };
+        let _ = sender.send(Ok(fingerprint)).await;
+        let _sender_is_in_runner = changes.changed().await;
+    }
+}
+
+fn without_driver(why: &str) -> FingerprintResponse {
+    response(&Health::Unhealthy(why.to_owned()), BTreeMap::new())
+}
+
+fn of_driver(driver: &DriverInfo) -> FingerprintResponse {
+    let prefix = format!("driver.{}", driver.name);
+    let mut attributes = BTreeMap::new();
+    if let (Some(build), Some(report)) = (driver.description(), &driver.report) {
+        attributes.insert(format!("{prefix}.version"), build.version.clone());
+        for (key, value) in &report.attributes {
+            attributes.insert(attribute_name(&driver.name, &build.name, key), value.clone());
+        }
+        attributes.insert(format!("{prefix}.outrigger.digest"), driver.digest.clone());
+        attributes.insert(prefix, "1".to_owned());
+    }
+    // A swap has just cleared the report, and the next one follows.
+    response(driver.health().unwrap_or(&Health::Healthy), attributes)
+}
+
+/// Keeps a driver to its own part of the node's attributes, under the name that it is installed by.
+fn attribute_name(name: &str, own_name: &str, key: &str) -> String {
+    let within = |name| key.strip_prefix("driver.")?.strip_prefix(name)?.strip_prefix('.');
+    format!("driver.{name}.{}", within(name).or_else(|| within(own_name)).unwrap_or(key))
+}
+
+fn response(health: &Health, attributes: BTreeMap<String, String>) -> FingerprintResponse {
+    let (state, description) = match health {
+        Health::Healthy => (wire::Health::Healthy, "Healthy"),
+        Health::Unhealthy(why) => (wire::Health::Unhealthy, why.as_str()),
+        Health::Undetected(why) => (wire::Health::Undetected, why.as_str()),
+    };
+    let escape = |text: &str| text::escape(text).into_owned();
+    let attributes = attributes
+        .iter()
+        .map(|(key, value)| (escape(key), Attribute { string_val: Some(escape(value)) }))
+        .collect();
+    FingerprintResponse {
+        attributes,
+        health: state.into(),
+        health_description: escape(description),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_cannot_set_the_attributes_of_others() {
+        let named = |key| attribute_name("box", "docker", key);
+        assert_eq!(named("driver.docker.version"), "driver.box.version");
+        assert_eq!(named("driver.box.version"), "driver.box.version");
+        assert_eq!(named("kernel.name"), "driver.box.kernel.name");
+        assert_eq!(named("driver.boxer.version"), "driver.box.driver.boxer.version");
+    }
+}

@@ -1,0 +1,94 @@
+//! The plugin's own files, in the `nomad` folder of its data directory.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::outline::Outline;
+
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    format: u32,
+    pub driver: String,
+    /// Of the last build that loaded. Nomad ends the tasks of a driver that cannot give one.
+    pub outline: Outline,
+    /// Of the `plugin` block that the plugin last worked under.
+    pub block_digest: Option<String>,
+}
+
+impl Manifest {
+    pub fn new(driver: &str, outline: Outline) -> Self {
+        Self { format: FORMAT, driver: driver.to_owned(), outline, block_digest: None }
+    }
+}
+
+#[derive(Clone)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn of(data_dir: &Path) -> Self {
+        Self(data_dir.join("nomad"))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.is_dir()
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let create = || {
+            self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+        };
+        create().with_context(|| format!("cannot create {}", self.0.display()))
+    }
+
+    /// The build that `install` left, until the plugin has taken it into the store.
+    pub fn installed_build(&self) -> PathBuf {
+        self.0.join("installed.wasm")
+    }
+
+    /// Exists while a new plugin process waits for the data directory.
+    pub fn successor_marker(&self) -> PathBuf {
+        self.0.join("successor")
+    }
+
+    fn manifest_path(&self) -> PathBuf {
+        self.0.join("plugin.json")
+    }
+
+    pub fn manifest(&self) -> Result<Option<Manifest>> {
+        let path = self.manifest_path();
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let manifest: Manifest = serde_json::from_slice(&bytes).with_context(|| {
+            format!("{} is damaged. Delete it, and restart Nomad", path.display())
+        })?;
+        ensure!(manifest.format <= FORMAT, "{} is from a later Outrigger", path.display());
+        Ok(Some(manifest))
+    }
+
+    pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
+        self.publish(&self.manifest_path(), &serde_json::to_vec_pretty(manifest)?)
+    }
+
+    /// Replaces a file in one step.
+    pub fn publish(&self, path: &Path, contents: &[u8]) -> Result<()> {
+        self.create()?;
+        let write = || {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+            draft.write_all(contents)?;
+            draft.as_file().sync_all()?;
+            draft.persist(path)?;
+            File::open(&self.0)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps the store in step with the allocations that Nomad still has.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use outrigger_model::attempt::Stop;
+use outrigger_model::{Attempt, Timestamp};
+use outrigger_runner::{Error, Runner};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+/// Ended attempts kept for each task, while its allocation lasts.
+const HISTORY: usize = 5;
+const AT_LEAST_EVERY: Duration = Duration::from_mins(1);
+const AT_MOST_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn run(runner: &Runner, untidy: &Notify) {
+    loop {
+        sleep(AT_MOST_EVERY).await;
+        if let Err(error) = tidy(runner).await {
+            tracing::warn!("cannot prune ended tasks: {error}");
+        }
+        let _either_way = timeout(AT_LEAST_EVERY, untidy.notified()).await;
+    }
+}
+
+async fn tidy(runner: &Runner) -> Result<(), Error> {
+    let attempts = runner.store().read(|db| db.attempts()).await?;
+    // Nomad deletes an allocation's directory when it forgets the allocation.
+    let is_forgotten = |it: &Attempt| matches!(it.spec.alloc_dir.try_exists(), Ok(false));
+    for stray in attempts.iter().filter(|it| !it.is_finished() && is_forgotten(it)) {
+        let stop = Stop::forced("Nomad has removed its allocation", Timestamp::now());
+        runner.stop(&stray.id, stop).await?;
+    }
+    let expired = expired(&attempts, is_forgotten);
+    if expired.is_empty() {
+        return Ok(());
+    }
+    for id in &expired {
+        runner.remove_logs(id).await?;
+    }
+    let delete = runner
+        .store()
+        .write(move |tx| expired.iter().try_for_each(|id| tx.delete_attempt(id).map(drop)));
+    Ok(delete.await?)
+}
+
+/// `attempts` is oldest first.
+fn expired(attempts: &[Attempt], is_forgotten: impl Fn(&Attempt) -> bool) -> Vec<String> {
+    let mut newer: HashMap<(&str, &str), usize> = HashMap::new();
+    let mut expired = Vec::new();
+    for attempt in attempts.iter().rev().filter(|attempt| attempt.is_finished()) {
+        let count = newer.entry((&attempt.spec.alloc, &attempt.spec.name)).or_default();
+        if *count >= HISTORY || is_forgotten(attempt) {
+            expired.push(attempt.id.clone());
+        }
+        *count += 1;
+    }
+    expired
+}
+
+#[cfg(test)]
+mod tests {
+    use outrigger_model::TaskSpec;
+    use outrigger_model::attempt::Cleanup;
+
+    use super::*;
+
+    fn attempt(alloc: &str, number: usize) -> Attempt {
+        let spec = TaskSpec::new("task", "driver", serde_json::Value::Null, alloc.into());
+        Attempt::new(format!("{alloc}{number}"), spec, Timestamp::UNIX_EPOCH)
+    }
+
+    fn finished(mut attempt: Attempt) -> Attempt {
+        attempt.status.end(Timestamp::UNIX_EPOCH);
+        attempt.status.cleanup = Cleanup::Done;
+        attempt
+    }
+
+    #[test]
+    fn the_oldest_and_the_forgotten_expire_but_never_the_unfinished() {
+        let mut attempts = vec![attempt("kept", 0), attempt("gone", 0)];
+        attempts.extend((1..=HISTORY + 1).map(|number| finished(attempt("kept", number))));
+        attempts.push(finished(attempt("gone", 1)));
+        assert_eq!(expired(&attempts, |it| it.spec.alloc == "gone"), ["gone1", "kept1"]);
+    }
+}

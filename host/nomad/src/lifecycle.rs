@@ -1,0 +1,130 @@
+//! A task after its start: recover, wait, stop and destroy.
+
+use std::time::Duration;
+
+use outrigger_model::attempt::{Status as AttemptStatus, Stop, StopStage};
+use outrigger_model::{Attempt, Exit, State, Termination, Timestamp, after, text};
+use outrigger_runner::Runner;
+use outrigger_store::StoreError;
+use tonic::Status;
+
+use crate::host::Host;
+use crate::task_config::id_prefix;
+use crate::wire::driver::{StopTaskRequest, WaitTaskResponse};
+use crate::wire::{duration, exit_result, failure};
+
+const RETRY_EVERY: Duration = Duration::from_secs(5);
+const NO_RECORD: &str = "the plugin has no record of the task";
+
+/// The latest attempt for one of Nomad's task ids.
+pub async fn find(runner: &Runner, task_id: &str) -> Option<Attempt> {
+    let query = || {
+        let prefix = id_prefix(task_id);
+        runner.store().read(move |db| match db.attempt_ids_with_prefix(&prefix)?.pop() {
+            Some(id) => db.attempt(&id),
+            None => Ok::<_, StoreError>(None),
+        })
+    };
+    insist(query).await
+}
+
+/// Waits until `reached` holds of the attempt, or it has finished.
+pub async fn reach(
+    runner: &Runner,
+    id: &str,
+    reached: impl Fn(&AttemptStatus) -> bool,
+) -> AttemptStatus {
+    insist(|| runner.wait_until(id, &reached)).await
+}
+
+/// Trouble with the store must not reach Nomad, which would take it for the end of the task.
+async fn insist<T, E: ToString, F: Future<Output = Result<T, E>>>(query: impl Fn() -> F) -> T {
+    loop {
+        match query().await {
+            Ok(found) => return found,
+            Err(error) => tracing::error!("cannot look up a task yet: {}", error.to_string()),
+        }
+        tokio::time::sleep(RETRY_EVERY).await;
+    }
+}
+
+/// The runner recovers its tasks unasked, so this only says whether `wait` has something to
+/// report. After a failure Nomad starts the task afresh, so it fails for none that may still run,
+/// or whose exit Nomad may have missed.
+pub async fn recover(host: &Host, task_id: &str) -> Result<(), Status> {
+    let Ok(runner) = host.try_runner().await else { return Ok(()) };
+    let attempt = find(&runner, task_id).await.ok_or_else(|| failure(NO_RECORD))?;
+    let alloc = attempt.spec.alloc.clone();
+    let others = runner.store().read(move |db| db.attempts_of_alloc(&alloc)).await;
+    let follows = |other: &Attempt| other.spec.name == attempt.spec.name && other.seq > attempt.seq;
+    if attempt.is_finished() && others.iter().flatten().any(follows) {
+        return Err(failure("the task has ended, and Nomad has restarted it since"));
+    }
+    Ok(())
+}
+
+/// Stays open while the task is leaked, which keeps Nomad from starting a second copy.
+pub async fn wait(host: &Host, task_id: &str) -> WaitTaskResponse {
+    let runner = host.runner().await;
+    let Some(attempt) = find(&runner, task_id).await else {
+        return report(&Exit::unknown(NO_RECORD));
+    };
+    let attendance = host.relay.attend(&runner, &attempt).await;
+    let status = reach(&runner, &attempt.id, |status| status.state == State::Ended).await;
+    attendance.conclude().await;
+    report(&match (status.exit, status.start_error) {
+        (Some(exit), _) => exit,
+        (None, Some(error)) => Exit::unknown(format!("it never started: {error}")),
+        (None, None) => Exit::unknown("it never started"),
+    })
+}
+
+fn report(exit: &Exit) -> WaitTaskResponse {
+    // Any text here makes Nomad count the exit as a failure.
+    let err = match &exit.termination {
+        Termination::Unknown(why) => format!("the exit is unknown: {}", text::escape(why)),
+        _ if exit.out_of_memory && !exit.is_success() => "out of memory".to_owned(),
+        _ => String::new(),
+    };
+    WaitTaskResponse { result: Some(exit_result(exit)), err }
+}
+
+/// Returns once the stop is stored. The runner keeps its deadline, and `wait` reports its end.
+pub async fn stop(host: &Host, request: StopTaskRequest) -> Result<(), Status> {
+    let runner = host.runner().await;
+    let Some(attempt) = find(&runner, &request.task_id).await else { return Ok(()) };
+    // A signal that has no name here must not keep the task from being stopped.
+    let signal = Some(&request.signal).filter(|name| !name.is_empty()).and_then(|name| {
+        let fall_back = |error: &_| host.relay.tell(&attempt.spec, format!("kill_signal: {error}"));
+        name.parse().inspect_err(fall_back).ok()
+    });
+    let now = Timestamp::now();
+    let stop = Stop {
+        reason: "stopped by Nomad".to_owned(),
+        signal,
+        signal_at: now,
+        force_at: after(now, duration(request.timeout)),
+        stage: StopStage::Requested,
+    };
+    runner.stop(&attempt.id, stop).await.map_err(failure)
+}
+
+/// The runner destroys what has ended unasked, so this mostly waits for that. The record stays,
+/// since a Nomad that is killed now will ask for the exit again.
+pub async fn destroy(host: &Host, task_id: &str) -> Result<(), Status> {
+    let runner = host.try_runner().await.map_err(failure)?;
+    let Some(attempt) = find(&runner, task_id).await else { return Ok(()) };
+    let attendance = host.relay.attend(&runner, &attempt).await;
+    if attempt.status.state != State::Ended {
+        let stop = Stop::forced("destroyed by Nomad", Timestamp::now());
+        runner.stop(&attempt.id, stop).await.map_err(failure)?;
+    }
+    let status = reach(&runner, &attempt.id, |status| status.state == State::Leaked).await;
+    attendance.conclude().await;
+    host.relay.forget(&attempt.id);
+    host.untidy.notify_one();
+    match status.is_finished() {
+        true => Ok(()),
+        false => Err(failure(format!("the task is leaked. Left: {}", status.leftovers.join(", ")))),
+    }
+}

@@ -1,0 +1,65 @@
+//! What Nomad asks about a driver when it places an allocation, and never again for that one.
+
+use outrigger_model::Schema;
+use outrigger_model::driver::{Description, IMAGE_FS};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::hclspec;
+use crate::wire::driver::capabilities_response::{Capabilities, Filesystem, Network};
+use crate::wire::hclspec::Spec;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    #[serde(serialize_with = "to_text", deserialize_with = "from_text")]
+    pub task_schema: Schema,
+    pub image_fs: bool,
+}
+
+impl Outline {
+    pub fn of(build: &Description) -> Self {
+        Self { task_schema: build.task_schema.clone(), image_fs: build.has_feature(IMAGE_FS) }
+    }
+
+    pub fn spec(&self) -> Spec {
+        hclspec::translate(hclspec::fields(self.task_schema.root()))
+    }
+
+    /// Signals, exec and mounts are always claimed, since a swap may add them. The runner refuses
+    /// what the build in force cannot do.
+    pub fn capabilities(&self) -> Capabilities {
+        // Only a process that the host spawns can be put in the group's network namespace.
+        let (filesystem, networks) = match self.image_fs {
+            true => (Filesystem::Image, &[Network::Host][..]),
+            false => (Filesystem::None, &[Network::Host, Network::Group][..]),
+        };
+        Capabilities {
+            send_signals: true,
+            exec: true,
+            fs_isolation: filesystem.into(),
+            network_isolation_modes: networks.iter().map(|&mode| mode.into()).collect(),
+        }
+    }
+
+    /// Refuses a build that the allocations already on the node could not restart with.
+    pub fn check_successor(&self, new: &Self) -> Result<(), String> {
+        let fields = [self, new].map(|it| hclspec::fields(it.task_schema.root()));
+        let change = match hclspec::breaking_change(fields[0], fields[1]) {
+            Some(change) => format!("its task schema {change}"),
+            None if self.image_fs == new.image_fs => return Ok(()),
+            None => format!("it differs in the `{IMAGE_FS}` feature"),
+        };
+        Err(format!(
+            "Nomad could not follow this build: {change}, and Nomad keeps the schema that it read \
+             for each allocation. Nothing was changed. To move to this build, drain the node, run \
+             `outrigger nomad install` with it, and restart Nomad"
+        ))
+    }
+}
+
+fn to_text<S: Serializer>(schema: &Schema, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(schema.source())
+}
+
+fn from_text<'de, D: Deserializer<'de>>(from: D) -> Result<Schema, D::Error> {
+    Schema::parse(&String::deserialize(from)?).map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,121 @@
+//! Nomad's `Driver` service: each call is unpacked and handed to the module that does it.
+
+use futures::stream::BoxStream;
+use outrigger_runner::Runner;
+use prost::Message;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::plugin::Plugin;
+use crate::wire::driver::driver_server::Driver;
+use crate::wire::driver::{
+    CapabilitiesResponse, ExecInput, ExecOutput, ExecTaskRequest, ExecTaskResponse,
+    FingerprintResponse, RecoverTaskRequest, SignalTaskRequest, StartTaskRequest,
+    StartTaskResponse, StopTaskRequest, TaskConfig, TaskEvent, TaskHandle, TaskRequest,
+    TaskStatsRequest, TaskStatsResponse, WaitTaskResponse, task_handle,
+};
+use crate::wire::hclspec::SchemaResponse;
+use crate::wire::{duration, failure};
+use crate::{exec, fingerprint, lifecycle, start, stats};
+
+/// Of the handle that Nomad stores. It holds nothing of ours: the store has it all.
+const HANDLE_VERSION: i32 = 1;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Plugin {
+    /// The runner, and its id for one of Nomad's tasks.
+    async fn locate(&self, task_id: &str) -> Result<(Runner, String), Status> {
+        let runner = self.host()?.try_runner().await.map_err(failure)?;
+        match lifecycle::find(&runner, task_id).await {
+            Some(attempt) => Ok((runner, attempt.id)),
+            None => Err(failure(format!("there is no task {task_id:?}"))),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Driver for Plugin {
+    type FingerprintStream = ReceiverStream<Result<FingerprintResponse, Status>>;
+    type TaskEventsStream = BoxStream<'static, Result<TaskEvent, Status>>;
+    type TaskStatsStream = BoxStream<'static, Result<TaskStatsResponse, Status>>;
+    type ExecTaskStreamingStream = ReceiverStream<Result<ExecOutput, Status>>;
+
+    async fn task_config_schema(&self, _: Request<()>) -> Answer<SchemaResponse> {
+        let outline = self.host()?.outline().await.map_err(failure)?;
+        Ok(Response::new(SchemaResponse { spec: Some(outline.spec()) }))
+    }
+
+    async fn capabilities(&self, _: Request<()>) -> Answer<CapabilitiesResponse> {
+        let outline = self.host()?.outline().await.map_err(failure)?;
+        Ok(Response::new(CapabilitiesResponse { capabilities: Some(outline.capabilities()) }))
+    }
+
+    async fn fingerprint(&self, _: Request<()>) -> Answer<Self::FingerprintStream> {
+        Ok(Response::new(fingerprint::stream(self.host()?.clone())))
+    }
+
+    async fn task_events(&self, _: Request<()>) -> Answer<Self::TaskEventsStream> {
+        Ok(Response::new(self.host()?.relay.stream()))
+    }
+
+    async fn start_task(&self, request: Request<StartTaskRequest>) -> Answer<StartTaskResponse> {
+        let config = request.into_inner().task;
+        start::start(self.host()?, &TaskConfig::decode(&*config).map_err(failure)?).await?;
+        let state = task_handle::State::Running.into();
+        let handle = TaskHandle { version: HANDLE_VERSION, config, state };
+        Ok(Response::new(StartTaskResponse { handle: Some(handle) }))
+    }
+
+    async fn recover_task(&self, request: Request<RecoverTaskRequest>) -> Answer<()> {
+        let config = request.into_inner().handle.unwrap_or_default().config;
+        let task = TaskConfig::decode(&*config).map_err(failure)?;
+        lifecycle::recover(self.host()?, &task.id).await.map(Response::new)
+    }
+
+    async fn wait_task(&self, request: Request<TaskRequest>) -> Answer<WaitTaskResponse> {
+        Ok(Response::new(lifecycle::wait(self.host()?, &request.get_ref().task_id).await))
+    }
+
+    async fn stop_task(&self, request: Request<StopTaskRequest>) -> Answer<()> {
+        lifecycle::stop(self.host()?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn destroy_task(&self, request: Request<TaskRequest>) -> Answer<()> {
+        lifecycle::destroy(self.host()?, &request.get_ref().task_id).await.map(Response::new)
+    }
+
+    async fn signal_task(&self, request: Request<SignalTaskRequest>) -> Answer<()> {
+        let SignalTaskRequest { task_id, signal } = request.into_inner();
+        let (runner, id) = self.locate(&task_id).await?;
+        let signal = signal.parse().map_err(failure)?;
+        runner.signal(&id, signal).await.map(Response::new).map_err(failure)
+    }
+
+    async fn task_stats(
+        &self,
+        request: Request<TaskStatsRequest>,
+    ) -> Answer<Self::TaskStatsStream> {
+        let TaskStatsRequest { task_id, collection_interval } = request.into_inner();
+        let (runner, id) = self.locate(&task_id).await?;
+        let core_mhz = self.host()?.configured.core_mhz;
+        Ok(Response::new(stats::stream(runner, id, duration(collection_interval), core_mhz)))
+    }
+
+    async fn exec_task(&self, request: Request<ExecTaskRequest>) -> Answer<ExecTaskResponse> {
+        let ExecTaskRequest { task_id, command, timeout } = request.into_inner();
+        let (runner, id) = self.locate(&task_id).await?;
+        exec::script(&runner, &id, command, duration(timeout)).await.map(Response::new)
+    }
+
+    async fn exec_task_streaming(
+        &self,
+        request: Request<Streaming<ExecInput>>,
+    ) -> Answer<Self::ExecTaskStreamingStream> {
+        let mut inputs = request.into_inner();
+        let setup = inputs.message().await?.and_then(|input| input.setup);
+        let setup = setup.ok_or_else(|| failure("the first message must say what to run"))?;
+        let (runner, id) = self.locate(&setup.task_id).await?;
+        exec::interactive(&runner, &id, setup, inputs).await.map(Response::new)
+    }
+}

@@ -1,0 +1,161 @@
+//! Nomad's description of a task, as the runner's.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use outrigger_model::task::{Enclosure, INHERITED_ENV, Logs, Mount, Port, Resources};
+use outrigger_model::{Schema, TaskSpec};
+use sha2::{Digest, Sha256};
+
+use crate::values;
+use crate::wire::driver::{TaskConfig, task_config};
+
+/// Nomad sets these for each task, and an operator may well have set the same for the agent.
+const SET_BY_NOMAD: [&str; 3] = ["NOMAD_DC", "NOMAD_NAMESPACE", "NOMAD_REGION"];
+
+/// How the ids of the attempts for one of Nomad's task ids begin: like their allocation's id.
+pub fn id_prefix(task_id: &str) -> String {
+    let alloc: String = task_id.chars().filter(char::is_ascii_hexdigit).take(8).collect();
+    format!("{:0<8}-{:.16x}-", alloc.to_ascii_lowercase(), Sha256::digest(task_id))
+}
+
+pub fn to_spec(task: &TaskConfig, driver: &str, schema: &Schema) -> Result<TaskSpec> {
+    if let Some(device) = task.devices.first() {
+        bail!("the task has the device {}, and Outrigger's drivers take none", device.host_path);
+    }
+    let config = values::decode_block(&task.msgpack_driver_config, schema.root())
+        .context("cannot read the task's config")?;
+    let resources = task.resources.clone().unwrap_or_default();
+    let limits = resources.linux_resources.unwrap_or_default();
+    let memory = resources.allocated_resources.and_then(|it| it.memory).unwrap_or_default();
+    let memory_bytes = if memory.memory_max_mb < 0 { 0 } else { limits.memory_limit_bytes };
+    let mut enclosure = cgroups(task, Path::new(&limits.cpuset_cgroup), Path::is_dir);
+    enclosure.network_namespace =
+        task.network_isolation_spec.as_ref().and_then(|it| given(&it.path)).map(PathBuf::from);
+    let pipe = |path| PathBuf::from(given(path).unwrap_or("/dev/null"));
+    Ok(TaskSpec {
+        job: task.env.get("NOMAD_JOB_PARENT_ID").unwrap_or(&task.job_id).clone(),
+        group: task.task_group_name.clone(),
+        alloc: task.alloc_id.clone(),
+        index: task.env.get("NOMAD_ALLOC_INDEX").and_then(|it| it.parse().ok()).unwrap_or(0),
+        env: without_agents_env(&task.env, |name| std::env::var(name).ok()),
+        user: given(&task.user).map(str::to_owned),
+        resources: Resources {
+            cpu_mhz: limits.cpu_shares.try_into().unwrap_or_default(),
+            memory_bytes: memory_bytes.try_into().unwrap_or_default(),
+        },
+        ports: resources.ports.into_iter().filter_map(port).collect(),
+        mounts: task.mounts.iter().map(mount).collect(),
+        logs: Logs::Pipes { stdout: pipe(&task.stdout_path), stderr: pipe(&task.stderr_path) },
+        enclosure: Some(enclosure),
+        ..TaskSpec::new(&task.name, driver, config, PathBuf::from(&task.alloc_dir))
+    })
+}
+
+pub fn sets_dns(task: &TaskConfig) -> bool {
+    task.dns.as_ref().is_some_and(|dns| *dns != task_config::Dns::default())
+}
+
+fn given(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Nomad mixes its own environment, and any credentials there, into the task's. The plugin has
+/// inherited the same, and so can tell which variables those are.
+fn without_agents_env(
+    env: &BTreeMap<String, String>,
+    of_agent: impl Fn(&str) -> Option<String>,
+) -> BTreeMap<String, String> {
+    let mut env = env.clone();
+    env.retain(|name, value| {
+        INHERITED_ENV.iter().chain(&SET_BY_NOMAD).any(|kept| kept == name)
+            || of_agent(name).as_ref() != Some(value)
+    });
+    env
+}
+
+/// With cgroups v2, `cpuset` is the task's own group. With v1 it is one of the cpuset hierarchy,
+/// and Nomad has made the task's groups in three others. Without privileges it has made none.
+fn cgroups(task: &TaskConfig, cpuset: &Path, exists: impl Fn(&Path) -> bool) -> Enclosure {
+    let v1_parent = cpuset.ancestors().find(|parent| {
+        parent.parent().and_then(Path::file_name).is_some_and(|hierarchy| hierarchy == "cpuset")
+    });
+    let v1 = v1_parent.and_then(|parent| Some((parent.parent()?.parent()?, parent.file_name()?)));
+    let (mut cgroups, mut shared_cgroups) = match v1 {
+        Some((root, parent)) => {
+            let own = format!("{}.{}", task.alloc_id, task.name);
+            let groups =
+                ["freezer", "cpu", "memory"].map(|it| root.join(it).join(parent).join(&own));
+            (groups.into(), vec![cpuset.to_owned()])
+        }
+        None => (vec![cpuset.to_owned()], Vec::new()),
+    };
+    cgroups.retain(|group| exists(group));
+    shared_cgroups.retain(|group| exists(group));
+    Enclosure { cgroups, shared_cgroups, network_namespace: None }
+}
+
+fn port(port: task_config::Port) -> Option<Port> {
+    let (host, to) = (port.value.try_into().ok()?, port.to.try_into().ok().filter(|to| *to != 0));
+    Some(Port { label: port.label, host_ip: port.host_ip, host, to })
+}
+
+fn mount(mount: &task_config::Mount) -> Mount {
+    let propagation = match mount.propagation_mode.as_str() {
+        "" | "private" => None,
+        "host-to-task" => Some("rslave"),
+        "bidirectional" => Some("rshared"),
+        unknown => Some(unknown),
+    };
+    let options = [mount.readonly.then_some("ro"), propagation, given(&mount.selinux_label)];
+    Mount {
+        host_path: PathBuf::from(&mount.host_path),
+        task_path: PathBuf::from(&mount.task_path),
+        options: options.into_iter().flatten().map(str::to_owned).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_suit_the_contract_whatever_the_task_is_called() {
+        let prefixes = ["9F2C41aa-0000/web é/1b2c3d4e", "9F2C41aa-0000/web é/1b2c3d4f", ""];
+        let prefixes = prefixes.map(id_prefix);
+        assert!(prefixes[0].starts_with("9f2c41aa-") && prefixes[0] != prefixes[1]);
+        for prefix in prefixes {
+            assert_eq!(prefix.len(), 26);
+            assert!(prefix.chars().all(|it| matches!(it, 'a'..='f' | '0'..='9' | '-')), "{prefix}");
+        }
+    }
+
+    #[test]
+    fn a_task_owns_only_the_cgroups_that_are_its_alone() {
+        let task = TaskConfig { alloc_id: "a1".into(), name: "web".into(), ..Default::default() };
+        let found = |cpuset: &str| cgroups(&task, Path::new(cpuset), |_| true);
+        let paths = |paths: &[&str]| paths.iter().map(PathBuf::from).collect::<Vec<_>>();
+
+        let v1 = found("/cg/cpuset/nomad/share");
+        let own = ["/cg/freezer/nomad/a1.web", "/cg/cpu/nomad/a1.web", "/cg/memory/nomad/a1.web"];
+        assert_eq!(v1.cgroups, paths(&own));
+        assert_eq!(v1.shared_cgroups, paths(&["/cg/cpuset/nomad/share"]));
+        assert_eq!(found("/cg/cpuset/nomad/reserve/a1.web").cgroups, paths(&own));
+
+        let v2 = found("/cg/nomad.slice/share/a1.web.scope");
+        assert_eq!(v2.cgroups, paths(&["/cg/nomad.slice/share/a1.web.scope"]));
+        assert_eq!(v2.shared_cgroups, paths(&[]));
+
+        let unprivileged = cgroups(&task, Path::new("/cg/cpuset/nomad/share"), |_| false);
+        assert_eq!(unprivileged, Enclosure::default());
+    }
+
+    #[test]
+    fn the_agents_variables_are_withheld_and_the_jobs_are_kept() {
+        let pairs = [("PATH", "x"), ("NOMAD_REGION", "x"), ("SECRET", "x"), ("MODE", "the job's")];
+        let env = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let kept = without_agents_env(&env, |_| Some("x".to_owned()));
+        assert_eq!(kept.keys().collect::<Vec<_>>(), ["MODE", "NOMAD_REGION", "PATH"]);
+    }
+}
