@@ -10,6 +10,7 @@ use crate::Source;
 
 /// How much of a line is shown on each side of the place of an error.
 const CONTEXT_BYTES: usize = 400;
+const MAX_CANDIDATES: usize = 200;
 
 /// Bytes of a source's text.
 pub(crate) type Span = Range<usize>;
@@ -52,6 +53,8 @@ pub(crate) struct Problem {
     pub message: String,
     pub hint: Option<String>,
     pub cause: Cause,
+    /// A word and what it could have been. The search waits, since `try` discards most problems.
+    pub misspelt: Option<Box<(String, Vec<String>)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +67,13 @@ pub(crate) enum Cause {
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { span: None, message: message.into(), hint: None, cause: Cause::Mistake }
+        Self {
+            span: None,
+            message: message.into(),
+            hint: None,
+            cause: Cause::Mistake,
+            misspelt: None,
+        }
     }
 
     pub fn unsupported(message: impl Into<String>) -> Self {
@@ -81,17 +90,24 @@ impl Problem {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    /// Hints at the candidate that `word` is a misspelling of, or else lists them all.
+    /// Hints at the candidate that `word` is a misspelling of, or, lacking any other hint,
+    /// lists them all.
     pub fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
-        let candidates: Vec<&str> = candidates.into_iter().take(200).collect();
-        match closest(word, candidates.iter().copied()) {
-            Some(near) => self.hint(format!("did you mean `{near}`?")),
-            None if candidates.is_empty() => self,
-            None => self.hint(format!("expected one of: {}", candidates.join(", "))),
+        let candidates = candidates.into_iter().take(MAX_CANDIDATES).map(brief).collect();
+        Self { misspelt: Some(Box::new((brief(word), candidates))), ..self }
+    }
+
+    fn suggestion(&self) -> Option<String> {
+        let (word, candidates) = self.misspelt.as_deref()?;
+        match closest(word, candidates.iter().map(String::as_str)) {
+            Some(near) => Some(format!("did you mean `{near}`?")),
+            None if candidates.is_empty() || self.hint.is_some() => None,
+            None => Some(format!("expected one of: {}", candidates.join(", "))),
         }
     }
 
-    pub fn render(self, source: &Source) -> Error {
+    pub fn render(mut self, source: &Source) -> Error {
+        self.hint = self.suggestion().or(self.hint);
         let tidy = |text: String| escape(&shorten(text, 1000)).into_owned();
         let Some(span) = self.span else {
             let hint = self.hint.map(|hint| format!("; {hint}")).unwrap_or_default();

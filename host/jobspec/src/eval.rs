@@ -194,7 +194,7 @@ impl<'a> Evaluator<'a> {
 
     /// The inner result holds what `try` and `can` may catch.
     fn attempt(&mut self, expression: &Expression) -> Result<Result<Value>> {
-        /// Mostly the search for a hint.
+        /// The problem's message and the makings of its hint.
         const FAILURE_WEIGHT: usize = 4096;
         match self.value(expression) {
             Err(problem) if problem.cause == Cause::Unsupported => Err(problem),

@@ -24,9 +24,9 @@ pub(crate) enum Form {
     Repeated,
     /// Repeated, each with a label.
     Named,
-    /// A single block whose keys someone else checks.
+    /// A single block whose keys a driver's schema checks.
     Free,
-    /// The same, or an attribute that holds a map.
+    /// A single block of any keys, or an attribute that holds a map.
     Map,
 }
 
@@ -121,7 +121,9 @@ impl Section {
         let mut homes = BTreeSet::new();
         root.find_homes(key, &mut homes);
         if homes.is_empty() {
-            return problem.suggest(key, self.keys());
+            let free = self.blocks.iter().find(|section| section.form == Form::Free);
+            let hint = free.map(|it| format!("if it is the driver's, it belongs in `{}`", it.name));
+            return Problem { hint, ..problem }.suggest(key, self.keys());
         }
         problem.hint(format!("it belongs {}", Vec::from_iter(homes).join(" or ")))
     }
@@ -134,7 +136,7 @@ impl Section {
         in_use.for_each(|section| section.find_homes(key, homes));
     }
 
-    fn keys(&self) -> impl Iterator<Item = &'static str> {
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.attributes.split_whitespace().chain(self.blocks.iter().map(|section| section.name))
     }
 

@@ -61,7 +61,8 @@ fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
     if let Some(span) = scan.interpolations.iter().rfind(|span| span.contains(&at)) {
         return not_an_expression(text, span.clone());
     }
-    if let Some(fault) = scan.fault.filter(|fault| fault.explains_from <= at) {
+    let line_end = text[at..].find('\n').map_or(text.len(), |length| at + length);
+    if let Some(fault) = scan.fault.filter(|fault| fault.explains_from <= line_end) {
         return fault.problem;
     }
     let rest = text[at..].trim_start_matches([' ', '\t']);
@@ -83,6 +84,10 @@ fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
         ("a key in a block must be a plain name".to_owned(), hint)
     } else if at == text.len() - text.trim_start().len() && rest.starts_with('{') {
         ("this is JSON, and the file must be HCL".to_owned(), "write blocks, as in: name { ... }")
+    } else if rest.starts_with(',') && message.contains("newline") {
+        ("the keys of a block are not separated by commas".to_owned(), "give each its own line")
+    } else if message.contains("object value assignment") {
+        ("a map holds only `key = value`".to_owned(), "to nest blocks, drop the outer one's `=`")
     } else if message.starts_with("invalid expression") {
         ("expected a value".to_owned(), "write a \"string\", number, bool, [list] or {map}")
     } else {

@@ -148,19 +148,35 @@ pub fn operand(text: &str, node: &Node) -> Option<String> {
     }
 }
 
-/// Whether `destination` can be seen to leave the task's directory before the task is placed.
-pub(crate) fn is_outside(destination: &str) -> bool {
+/// Whether some node could have a value for one side of a constraint.
+pub(crate) fn is_operand(text: &str) -> bool {
+    let is_open_ended = |prefix: &str| {
+        let key = text.strip_prefix(prefix).and_then(|rest| rest.strip_suffix('}'));
+        key.is_some_and(|key| !key.contains('}'))
+    };
+    is_open_ended("${attr.")
+        || is_open_ended("${meta.")
+        || operand(text, &Node::default()).is_some()
+}
+
+/// A template's path as far as it is known before the task is placed. `None` if it can already
+/// be seen to leave the task's directory.
+pub(crate) fn foreseen_path(destination: &str) -> Option<PathBuf> {
+    // No real path has a NUL, so no destination can spell these.
     let (alloc_dir, task_dir) = (Path::new("/\0"), Path::new("/\0/\0"));
     let directories = Directories::new(alloc_dir, task_dir);
     let expanded = expand(destination, |name| directories.get(name), &mut Budget::default());
-    !expanded.is_ok_and(|destination| within(task_dir, &destination).is_some())
+    within(task_dir, &expanded.ok().filter(|_| !destination.contains('\0'))?)
 }
 
 /// `destination` relative to `task_dir`, if it names a file beneath it.
 fn within(task_dir: &Path, destination: &str) -> Option<PathBuf> {
     let path = Path::new(destination);
+    // Files are often named as a task in a container sees them.
+    let is_in_image = path.starts_with("/local") || path.starts_with("/secrets");
+    let root = if is_in_image && !path.starts_with(task_dir) { Path::new("/") } else { task_dir };
     let mut clean = PathBuf::new();
-    for component in path.strip_prefix(task_dir).unwrap_or(path).components() {
+    for component in path.strip_prefix(root).unwrap_or(path).components() {
         match component {
             Component::Normal(name) => clean.push(name),
             Component::CurDir => {}

@@ -92,7 +92,7 @@ impl From<&str> for Step {
 }
 
 /// A path as it is written in HCL, such as `mount[0].target`.
-pub fn spell(path: &[Step]) -> String {
+fn spell(path: &[Step]) -> String {
     let mut text = String::new();
     for step in path {
         match step {
@@ -164,13 +164,8 @@ impl PartialEq for Schema {
 
 impl Node {
     /// A node that asks for a shape and nothing more.
-    pub fn of(shape: Shape) -> Self {
+    fn of(shape: Shape) -> Self {
         Self { shape, default: None, description: None, nullable: false, rules: Rules::default() }
-    }
-
-    /// Checks and converts a value that is not a whole block.
-    pub fn conform(&self, value: &Value) -> Result<Value, Mismatch> {
-        Conformer::new(References::Resolved).value(self, value)
     }
 
     fn any_block() -> Self {
@@ -178,16 +173,8 @@ impl Node {
     }
 }
 
-impl Object {
-    /// An object of these keys alone, each of which must be set.
-    pub fn requiring(fields: impl IntoIterator<Item = (String, Node)>) -> Self {
-        let field = |(name, node)| Field { name, required: true, node, expected: true };
-        Self { fields: fields.into_iter().map(field).collect(), others: None }
-    }
-}
-
 /// About how many bytes `value` takes, for limits on expansion.
-pub fn weight(value: &Value) -> usize {
+fn weight(value: &Value) -> usize {
     16 + match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(weight).sum(),
@@ -197,7 +184,7 @@ pub fn weight(value: &Value) -> usize {
 }
 
 /// "a string", "a list": what a value is, without saying what it holds.
-pub fn kind_of(value: &Value) -> &'static str {
+fn kind_of(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "a bool",
@@ -209,7 +196,7 @@ pub fn kind_of(value: &Value) -> &'static str {
 }
 
 /// HCL has one type of number: a whole one is held as an integer, however it was written.
-pub fn number(float: f64) -> Option<Value> {
+fn number(float: f64) -> Option<Value> {
     const EXACT: f64 = (1u64 << 53) as f64;
     if float.fract() == 0.0 && float.abs() <= EXACT {
         return Some(Value::from(float as i64));
@@ -218,7 +205,7 @@ pub fn number(float: f64) -> Option<Value> {
 }
 
 /// HCL's conversion to a string.
-pub fn to_text(value: &Value) -> Option<String> {
+fn to_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Bool(flag) => Some(flag.to_string()),
@@ -229,7 +216,7 @@ pub fn to_text(value: &Value) -> Option<String> {
 }
 
 /// HCL's conversion to a number.
-pub fn to_number(value: &Value) -> Option<Value> {
+fn to_number(value: &Value) -> Option<Value> {
     match value {
         Value::Number(float) if float.is_f64() => number(float.as_f64()?),
         Value::Number(_) => Some(value.clone()),
@@ -241,7 +228,7 @@ pub fn to_number(value: &Value) -> Option<Value> {
 }
 
 /// HCL's conversion to a bool.
-pub fn to_bool(value: &Value) -> Option<bool> {
+fn to_bool(value: &Value) -> Option<bool> {
     match value.as_str() {
         Some("true" | "1") => Some(true),
         Some("false" | "0") => Some(false),

@@ -36,7 +36,8 @@ pub fn shorten(mut text: String, max_bytes: usize) -> String {
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(word.len()) <= 4)
+        // The distance takes quadratic time.
+        .filter(|candidate| word.len() <= 100 && candidate.len().abs_diff(word.len()) <= 4)
         .map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate))
         .filter(|(distance, _)| *distance <= word.len().div_ceil(3))
         .min()

@@ -20,7 +20,7 @@ impl Evaluator<'_> {
             let value = self.value(root)?;
             return self.walk(value, steps);
         };
-        self.budget.spend(name.len())?;
+        self.budget.spend(name.len() + steps.len())?;
         if let Some(value) = self.scope.bound(name).cloned() {
             return self.walk(value, steps);
         }
@@ -102,7 +102,7 @@ pub(super) fn index(collection: &Value, key: &Value) -> Result<Value> {
             let key = key.text()?;
             entries.get(&key).cloned().ok_or_else(|| {
                 Problem::new(format!("the map has no key `{}`", brief(&key)))
-                    .suggest(&key, entries.keys().map(|key| &**key).filter(|key| key.len() < 80))
+                    .suggest(&key, entries.keys().map(|key| &**key))
             })
         }
         Value::List(items) => {

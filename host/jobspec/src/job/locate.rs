@@ -1,7 +1,9 @@
 //! From errors that name a part of the job to the lines that it came from.
 
 use outrigger_model::job::JobError;
+use outrigger_model::schema::Step;
 
+use super::sections;
 use crate::block::{Attribute, Block};
 use crate::error::{Problem, brief};
 use crate::value::Value;
@@ -20,10 +22,28 @@ pub(super) fn job_error(job: &Block, error: &JobError) -> Problem {
     } else if path.get(1) == Some(&"crons".into()) {
         let spellings = [job.locate(&["periodic".into(), "cron".into()]), job.locate(path)];
         spellings.into_iter().max_by_key(|(_, steps)| *steps).unwrap_or_default()
+    } else if let Some((block, "value")) = constraint(owner, path) {
+        // In the short form the value has the operator for its key.
+        let holder =
+            block.attributes.iter().find(|it| !matches!(&*it.key, "attribute" | "operator"));
+        block.locate(&[holder.map_or("value", |it| &it.key).into()])
     } else {
         owner.locate(path)
     };
-    Problem { hint: error.hint.clone(), ..Problem::new(&error.problem).at(span) }
+    let misplaced = match path {
+        [_, Step::Key(inner)] if key("config") && error.problem.starts_with("unknown key") => {
+            sections::TASK.keys().any(|known| known == inner)
+        }
+        _ => false,
+    };
+    let hint = misplaced.then(|| "it belongs in `task`, outside `config`".to_owned());
+    Problem { hint: hint.or(error.hint.clone()), ..Problem::new(&error.problem).at(span) }
+}
+
+/// The `constraint` block that a path leads into, and the key in it.
+fn constraint<'a>(owner: &'a Block, path: &'a [Step]) -> Option<(&'a Block, &'a str)> {
+    let [Step::Key(name), Step::Index(index), Step::Key(key)] = path else { return None };
+    owner.all(name).nth(*index).filter(|_| name == "constraint").map(|block| (block, key.as_str()))
 }
 
 /// A driver's error is only text, so the line is that of the longest value that it quotes.

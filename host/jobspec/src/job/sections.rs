@@ -64,10 +64,16 @@ const GROUP: Section = Section {
     ],
     ignored: "affinity spread migrate update service ephemeral_disk disconnect \
               max_client_disconnect stop_after_client_disconnect prevent_reschedule_on_lost",
-    refused: &[SECRETS, CONSUL, VOLUMES, SCALING],
+    refused: &[
+        SECRETS,
+        CONSUL,
+        VOLUMES,
+        SCALING,
+        ("max_run_duration", "run the command under `timeout`"),
+    ],
 };
 
-const TASK: Section = Section {
+pub(super) const TASK: Section = Section {
     name: "task",
     form: Named,
     attributes: "driver user kill_signal kill_timeout shutdown_delay leader",
@@ -200,7 +206,7 @@ const SERVICE: Section = Section {
         META,
         Section::new("canary_meta", Map, ""),
         Section::new("tagged_addresses", Map, ""),
-        Section::new("identity", Free, ""),
+        Section::new("identity", Map, ""),
         Section::new("weights", Single, "passing warning"),
     ],
     ignored: "",

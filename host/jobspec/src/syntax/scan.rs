@@ -5,9 +5,13 @@
 
 use crate::error::{Problem, Span, brief};
 
+/// The parser compares each key of a map with all before it. This many in one map, or as much
+/// work in several, takes it a fraction of a second.
+const MAX_KEYS: usize = 10_000;
+
 #[derive(Default)]
 pub(super) struct Scan {
-    /// The text, with what the parser would misread replaced by as many bytes.
+    /// The text up to any fault, with what the parser would misread replaced by as many bytes.
     masked: Vec<u8>,
     /// Each `${...}` and `%{...}`, in order. One that is never closed has no end.
     pub interpolations: Vec<Span>,
@@ -16,13 +20,14 @@ pub(super) struct Scan {
 
 pub(super) struct Fault {
     pub problem: Problem,
-    /// A parser that gave up before this offset met some other mistake first.
+    /// A parser that gave up on a line before this offset met some other mistake first.
     pub explains_from: usize,
 }
 
 #[derive(Clone, Copy)]
 enum Open<'a> {
     Bracket,
+    Brace { keys: usize },
     Quote,
     Heredoc { delimiter: &'a str },
     Interpolation { index: usize },
@@ -31,8 +36,9 @@ enum Open<'a> {
 impl Scan {
     pub fn of(text: &str) -> Self {
         let scan = Self { masked: text.into(), ..Self::default() };
-        let mut scanner = Scanner { text, at: 0, open: Vec::new(), scan };
+        let mut scanner = Scanner { text, at: 0, open: Vec::new(), comparisons: 0, scan };
         scanner.scan.fault = scanner.run().err();
+        scanner.scan.masked.truncate(text.ceil_char_boundary(scanner.at + 1));
         scanner.scan
     }
 
@@ -46,6 +52,7 @@ struct Scanner<'a> {
     at: usize,
     /// With the offset of each.
     open: Vec<(usize, Open<'a>)>,
+    comparisons: usize,
     scan: Scan,
 }
 
@@ -89,7 +96,9 @@ impl<'a> Scanner<'a> {
             }
             [b'<', b'<', ..] => return self.start_heredoc(rest),
             [b'"', ..] => self.open.push((self.at, Open::Quote)),
-            [b'{' | b'[' | b'(', ..] => self.open.push((self.at, Open::Bracket)),
+            [b'=' | b':', ..] => self.count_key()?,
+            [b'{', ..] => self.open.push((self.at, Open::Brace { keys: 0 })),
+            [b'[' | b'(', ..] => self.open.push((self.at, Open::Bracket)),
             [b'}' | b']' | b')', ..] => match self.open.pop() {
                 Some((_, Open::Interpolation { index })) => {
                     self.scan.interpolations[index].end = self.at + 1;
@@ -103,6 +112,18 @@ impl<'a> Scanner<'a> {
             _ => {}
         }
         Ok(1)
+    }
+
+    fn count_key(&mut self) -> Result<(), Fault> {
+        let Some((start, Open::Brace { keys })) = self.open.last_mut() else { return Ok(()) };
+        self.comparisons += *keys;
+        *keys += 1;
+        if self.comparisons <= MAX_KEYS * MAX_KEYS / 2 {
+            return Ok(());
+        }
+        let hint = format!("the limit is {MAX_KEYS} in one, and lower if several are large");
+        let fault = fault(*start..*start + 1, "this block or map has too many keys", hint);
+        Err(Fault { explains_from: 0, ..fault })
     }
 
     fn quoted(&mut self, rest: &str, start: usize) -> Step {

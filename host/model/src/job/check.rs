@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Group, Job, JobKind, PortRequest, Task};
+use super::{Constraint, Group, Job, JobKind, Operator, PortRequest, Task};
+use crate::resolve;
 use crate::schema::{Mismatch, Schema, Step};
 use crate::task::{Logs, SHARED_DIR};
 use crate::text::{closest, escape, shorten};
@@ -16,6 +17,8 @@ pub const MAX_COUNT: u32 = 10_000;
 const MAX_BLOCKS: usize = 1_000;
 /// Of the tasks of all of a job's allocations.
 const MAX_TASKS: u64 = 50_000;
+/// Of distinct regular expressions in a job's constraints. One can take a while to compile.
+const MAX_PATTERNS: usize = 100;
 const MAX_NAME_BYTES: usize = 128;
 const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -63,9 +66,9 @@ impl Job {
         let place = Place::default();
         place.name("job", &self.name)?;
         if self.name.contains(char::is_whitespace) {
-            return Err(place.error(&[], "a job's name must not have spaces"));
+            let error = place.error(&[], "a job's name must not have spaces");
+            return Err(error.hint("join the words with `-`"));
         }
-        place.constraints(&self.constraints)?;
         if let Some(periodic) = &self.periodic {
             if self.kind != JobKind::Batch {
                 let error = place.error(&["periodic"], "only a batch job can be periodic");
@@ -81,6 +84,20 @@ impl Job {
         let tasks = |group: &Group| u64::from(group.count) * group.tasks.len() as u64;
         if self.groups.iter().map(tasks).sum::<u64>() > MAX_TASKS {
             return Err(place.error(&[], format!("a job can run at most {MAX_TASKS} tasks")));
+        }
+        self.check_constraints()
+    }
+
+    fn check_constraints(&self) -> Checked {
+        let patterns = &mut BTreeSet::new();
+        Place::default().constraints(&self.constraints, patterns)?;
+        for group in &self.groups {
+            let place = Place { group: Some(&group.name), task: None };
+            place.constraints(&group.constraints, patterns)?;
+            for task in &group.tasks {
+                Place { task: Some(&task.name), ..place }
+                    .constraints(&task.constraints, patterns)?;
+            }
         }
         Ok(())
     }
@@ -111,7 +128,6 @@ fn check_group(group: &Group, kind: JobKind) -> Checked {
         let error = place.error(&["count"], "a system job runs each group once");
         return Err(error.hint("remove `count`, or set `type = \"service\"` in the job"));
     }
-    place.constraints(&group.constraints)?;
     place.ports(&group.ports)?;
     let policy = &group.reschedule;
     place.durations(&["reschedule"], &[policy.interval, policy.delay, policy.max_delay])?;
@@ -159,7 +175,6 @@ fn check_task(task: &Task, place: Place<'_>) -> Checked {
     place.durations(&["restart"], &[restart.interval, restart.delay])?;
     place.durations(&["kill_timeout"], &[task.kill_timeout])?;
     place.durations(&["shutdown_delay"], &[task.shutdown_delay])?;
-    place.constraints(&task.constraints)?;
     place.templates(task)
 }
 
@@ -218,7 +233,8 @@ impl Place<'_> {
         } else {
             return Ok(());
         };
-        Err(self.error(&[], format!("a {kind}'s name {problem}")))
+        let hint = "choose a plain name, such as \"web\"";
+        Err(self.error(&[], format!("a {kind}'s name {problem}")).hint(hint))
     }
 
     fn blocks(self, kind: &str, count: usize, least: usize) -> Checked {
@@ -239,12 +255,32 @@ impl Place<'_> {
         Ok(())
     }
 
-    fn constraints(self, constraints: &[Constraint]) -> Checked {
+    /// `patterns` holds those that are known to compile.
+    fn constraints<'c>(
+        self,
+        constraints: &'c [Constraint],
+        patterns: &mut BTreeSet<&'c str>,
+    ) -> Checked {
         self.blocks("constraint", constraints.len(), 0)?;
-        constraints.iter().enumerate().try_for_each(|(index, constraint)| {
-            let checked = crate::constraint::check(constraint);
-            checked.map_err(|problem| self.error_in("constraint", index, &["value"], problem))
-        })
+        for (index, constraint) in constraints.iter().enumerate() {
+            let error = |key: &str, problem| self.error_in("constraint", index, &[key], problem);
+            let Constraint { attribute, operator, value } = constraint;
+            for (key, text) in [("attribute", attribute), ("value", value)] {
+                if !resolve::is_operand(text) {
+                    let problem = format!("{text:?} is not something that a node has");
+                    let hint = "a constraint refers to one ${attr.*}, ${meta.*} or ${node.*}";
+                    return Err(error(key, problem).hint(hint));
+                }
+            }
+            if *operator == Operator::Regexp && !attribute.is_empty() && !patterns.insert(value) {
+                continue;
+            }
+            if patterns.len() > MAX_PATTERNS {
+                return Err(error("value", format!("a job has at most {MAX_PATTERNS} patterns")));
+            }
+            crate::constraint::check(constraint).map_err(|problem| error("value", problem))?;
+        }
+        Ok(())
     }
 
     /// The zone and each line are tried alone, so that the error falls on the right one.
@@ -261,7 +297,7 @@ impl Place<'_> {
         for (index, cron) in periodic.crons.iter().enumerate() {
             parse(std::slice::from_ref(cron), &["periodic", "crons"]).map_err(|mut error| {
                 error.path.push(Step::Index(index));
-                error
+                error.hint("the fields are minute, hour, day, month and weekday: \"30 2 * * 1-5\"")
             })?;
         }
         Ok(())
@@ -269,27 +305,25 @@ impl Place<'_> {
 
     fn ports(self, ports: &[PortRequest]) -> Checked {
         self.blocks("port", ports.len(), 0)?;
-        for (index, port) in ports.iter().enumerate() {
-            let (label, earlier) = (&port.label, &ports[..index]);
-            let refuse = |path: &[&str], problem| Err(self.error_in("port", index, path, problem));
+        let (mut labels, mut numbers) = (BTreeSet::new(), BTreeMap::new());
+        for (index, PortRequest { label, fixed, to }) in ports.iter().enumerate() {
+            let error = |path: &[&str], problem| self.error_in("port", index, path, problem);
             let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-.".contains(it);
             if label.is_empty() || label.len() > MAX_NAME_BYTES || !label.chars().all(is_plain) {
-                return refuse(
-                    &[],
-                    "a port's label takes letters, digits, `_`, `-` and `.`".into(),
-                );
+                let error = error(&[], format!("{label:?} cannot label a port"));
+                return Err(error.hint("use letters, digits, `_`, `-` and `.`"));
             }
             // `-` becomes `_` in the name of the port's variables.
-            if earlier.iter().any(|it| it.label.replace('-', "_") == label.replace('-', "_")) {
-                return refuse(&[], format!("duplicate port label {label:?}"));
+            if !labels.insert(label.replace('-', "_")) {
+                let error = error(&[], format!("duplicate port label {label:?}"));
+                return Err(error.hint("give each port a label of its own"));
             }
-            if port.fixed == Some(0) || port.to == Some(0) {
-                return refuse(&[], "a port must be from 1 to 65535".into());
+            if *fixed == Some(0) || *to == Some(0) {
+                return Err(error(&[], "a port must be from 1 to 65535".into()));
             }
-            if let Some(other) =
-                earlier.iter().find(|it| it.fixed.is_some() && it.fixed == port.fixed)
-            {
-                return refuse(&["static"], format!("port {:?} has the same number", other.label));
+            if let Some(other) = fixed.and_then(|number| numbers.insert(number, label)) {
+                let error = error(&["static"], format!("port {other:?} has the same number"));
+                return Err(error.hint("give each port a number of its own, or none"));
             }
         }
         Ok(())
@@ -301,13 +335,14 @@ impl Place<'_> {
         for (index, template) in task.templates.iter().enumerate() {
             let error = |key: &str, problem| self.error_in("template", index, &[key], problem);
             let destination = &template.destination;
-            if crate::resolve::is_outside(destination) {
+            let Some(path) = resolve::foreseen_path(destination) else {
                 let problem = format!("{destination:?} is not a file within the task's directory");
                 let hint = "give a relative path, such as \"local/app.conf\"";
                 return Err(error("destination", problem).hint(hint));
-            }
-            if !seen.insert(destination) {
-                return Err(error("destination", format!("two templates write {destination:?}")));
+            };
+            if !seen.insert(path) {
+                let error = error("destination", format!("two templates write {destination:?}"));
+                return Err(error.hint("give each a file of its own"));
             }
             if template.mode > 0o777 {
                 return Err(error("perms", "`perms` must be at most 777".into()));

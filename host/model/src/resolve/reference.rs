@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::ResolveError;
 
 /// Anything else between the braces, such as a shell's `${X:-default}`, is not a reference.
-const REFERENCE: &str = r#"\$\{(?:([A-Za-z0-9_.-]+)|env\["([^"]+)"\])\}"#;
+const REFERENCE: &str = r#"\$\{ *(?:([A-Za-z0-9_.-]+)|env\["([^"]+)"\]) *\}"#;
 
 static PLAIN: LazyLock<Regex> = LazyLock::new(|| compile(REFERENCE));
 static WITH_ESCAPES: LazyLock<Regex> =

@@ -42,21 +42,19 @@ impl Conformer {
         if value.is_null() && node.nullable || self.is_pending(node, value) {
             return Ok(value.clone());
         }
-        let scalar = |converted: Option<Value>, wanted: &str| {
-            converted.ok_or_else(|| self.wrong_type(wanted, value))
-        };
         let converted = match &node.shape {
-            Shape::Any => value.clone(),
-            Shape::Bool => scalar(to_bool(value).map(Value::Bool), "true or false")?,
-            Shape::Integer => scalar(to_number(value).filter(|it| !it.is_f64()), "a whole number")?,
-            Shape::Number => scalar(to_number(value), "a number")?,
-            Shape::String => scalar(to_text(value).map(Value::String), "a string")?,
+            Shape::Any => Some(value.clone()),
+            Shape::Bool => to_bool(value).map(Value::Bool),
+            Shape::Integer => to_number(value).filter(|it| !it.is_f64()),
+            Shape::Number => to_number(value),
+            Shape::String => to_text(value).map(Value::String),
             Shape::List(item) => self.list(item, value)?,
             Shape::Map(values) => self.object(&[], Some(values), value)?,
             Shape::Object(object) => {
                 self.object(&object.fields, object.others.as_deref(), value)?
             }
         };
+        let converted = converted.ok_or_else(|| self.wrong_type(&node.shape, value))?;
         node.rules
             .check(&converted)
             .map_err(|Broken(problem, hint)| self.broken(&problem, hint))?;
@@ -69,28 +67,27 @@ impl Conformer {
             && value.as_str().is_some_and(|text| text.contains("${"))
     }
 
-    fn list(&mut self, item: &Node, value: &Value) -> Result<Value, Mismatch> {
-        let value = from_json_text(value);
+    /// `None` if the value is no list.
+    fn list(&mut self, item: &Node, value: &Value) -> Result<Option<Value>, Mismatch> {
+        let value = self.structured(value);
         let of_blocks = matches!(item.shape, Shape::Object(_) | Shape::Map(_) | Shape::Any);
         let items = match &*value {
             Value::Array(items) => items.as_slice(),
             block @ Value::Object(_) if of_blocks => std::slice::from_ref(block),
-            other => {
-                let hint = Some("write a list in brackets: [\"a\", \"b\"]".to_owned());
-                return Err(Mismatch { hint, ..self.wrong_type("a list", other) });
-            }
+            _ => return Ok(None),
         };
         let each = |(index, value)| self.within(Step::Index(index), |it| it.value(item, value));
-        items.iter().enumerate().map(each).collect()
+        items.iter().enumerate().map(each).collect::<Result<_, _>>().map(Some)
     }
 
+    /// `None` if the value is no block or map.
     fn object(
         &mut self,
         fields: &[Field],
         others: Option<&Node>,
         value: &Value,
-    ) -> Result<Value, Mismatch> {
-        let value = from_json_text(value);
+    ) -> Result<Option<Value>, Mismatch> {
+        let value = self.structured(value);
         let given = match &*value {
             Value::Object(given) => Cow::Borrowed(given),
             Value::Array(blocks) if blocks.iter().all(Value::is_object) => {
@@ -99,7 +96,7 @@ impl Conformer {
                 }
                 Cow::Owned(blocks.iter().filter_map(Value::as_object).flatten().map(own).collect())
             }
-            other => return Err(self.wrong_type("a block or map", other)),
+            _ => return Ok(None),
         };
         // Unknown keys come first: a misspelt key explains a missing one.
         let known: HashSet<&str> = fields.iter().map(|field| field.name.as_str()).collect();
@@ -120,7 +117,7 @@ impl Conformer {
             conformed.extend(value.map(|value| (field.name.clone(), value)));
         }
         conformed.extend(rest);
-        Ok(Value::Object(conformed))
+        Ok(Some(Value::Object(conformed)))
     }
 
     fn field(&mut self, field: &Field, given: Option<&Value>) -> Result<Option<Value>, Mismatch> {
@@ -137,6 +134,15 @@ impl Conformer {
         let left = self.budget.checked_sub(field.name.len() + weight(filled));
         self.budget = left.ok_or_else(|| self.broken("makes the defaults exceed 4 MiB", None))?;
         Ok(Some(filled.clone()))
+    }
+
+    /// `--set key=value` can give a list or a map only as JSON text. A job file has no such need.
+    fn structured<'v>(&self, value: &'v Value) -> Cow<'v, Value> {
+        let text = value.as_str().filter(|_| self.references == References::Resolved);
+        match text.map(serde_json::from_str) {
+            Some(Ok(parsed @ (Value::Array(_) | Value::Object(_)))) => Cow::Owned(parsed),
+            _ => Cow::Borrowed(value),
+        }
     }
 
     fn within<T>(&mut self, step: Step, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -157,13 +163,20 @@ impl Conformer {
         Mismatch { path: self.path.clone(), problem, hint: Some(hint) }
     }
 
-    fn wrong_type(&self, wanted: &str, found: &Value) -> Mismatch {
-        match found {
-            Value::Number(_) if wanted.ends_with("number") => {
-                self.broken(&format!("must be {wanted}"), None)
-            }
-            _ => self.broken(&format!("must be {wanted}, not {}", kind_of(found)), None),
-        }
+    fn wrong_type(&self, shape: &Shape, found: &Value) -> Mismatch {
+        let (wanted, example) = match shape {
+            Shape::Bool => ("true or false", "true"),
+            Shape::Integer => ("a whole number", "3"),
+            Shape::Number => ("a number", "1.5"),
+            Shape::String | Shape::Any => ("a string", "\"text\""),
+            Shape::List(_) => ("a list", "[\"a\", \"b\"]"),
+            Shape::Map(_) | Shape::Object(_) => ("a block or map", "{ key = \"value\" }"),
+        };
+        let problem = match found {
+            Value::Number(_) if wanted.ends_with("number") => format!("must be {wanted}"),
+            _ => format!("must be {wanted}, not {}", kind_of(found)),
+        };
+        self.broken(&problem, Some(format!("for example: {example}")))
     }
 
     fn broken(&self, problem: &str, hint: Option<String>) -> Mismatch {
@@ -177,12 +190,4 @@ impl Conformer {
 
 fn own((key, value): (&String, &Value)) -> (String, Value) {
     (key.clone(), value.clone())
-}
-
-/// `--set key=value` can give a list or a map only as JSON text.
-fn from_json_text(value: &Value) -> Cow<'_, Value> {
-    match value.as_str().map(serde_json::from_str) {
-        Some(Ok(parsed @ (Value::Array(_) | Value::Object(_)))) => Cow::Owned(parsed),
-        _ => Cow::Borrowed(value),
-    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::conform::{Conformer, References};
 use super::keywords::Keywords;
 use super::rules::{Patterns, Rules};
 use super::{Field, Node, Object, SchemaError, Shape, weight};
@@ -25,6 +26,7 @@ pub(super) fn document(text: &str) -> Result<(Value, Node), SchemaError> {
         open: vec!["#"],
         budget: MAX_EXPANSION,
         patterns: Patterns::default(),
+        defaults: Conformer::new(References::Resolved),
     };
     let root = parser.node(&source, "#", 0)?;
     match root.shape {
@@ -40,6 +42,8 @@ struct Parser<'a> {
     open: Vec<&'a str>,
     budget: usize,
     patterns: Patterns,
+    /// One for all defaults, so that they share its limit.
+    defaults: Conformer,
 }
 
 impl<'a> Parser<'a> {
@@ -74,7 +78,7 @@ impl<'a> Parser<'a> {
         // Generators emit a type's zero value even where the bounds exclude it. The driver knows
         // its own default, so one that does not fit is left to it.
         let default = keywords.get("default").filter(|default| !default.is_null());
-        node.default = default.and_then(|default| node.conform(default).ok());
+        node.default = default.and_then(|default| self.defaults.value(&node, default).ok());
         self.spend(node.default.as_ref().map_or(0, weight), at)?;
         Ok(node)
     }
