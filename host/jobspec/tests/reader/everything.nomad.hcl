@@ -53,7 +53,7 @@ job "everything" {
 
         content {
           static = port.value
-          to     = port.key == "admin" ? 9000 : null
+          to     = port.key == "admin" ? 9000 : 0
         }
       }
     }

@@ -17,6 +17,7 @@ call_timeout     = "1s"
 start_timeout    = "2s"
 orphan_timeout   = "3s"
 cgroup_parent    = "/a.slice/b"
+host_ip          = "10.0.0.1"
 
 meta { rack = "a" }
 
@@ -92,6 +93,7 @@ fn every_key_of_the_configuration_is_read() {
         start_timeout: Duration::from_secs(2),
         orphan_timeout: Duration::from_secs(3),
         cgroup_parent: "a.slice/b".into(),
+        host_ip: [10, 0, 0, 1].into(),
         meta: [("rack".into(), "a".into())].into(),
         drivers: [("raw_exec".into(), raw_exec), ("docker".into(), docker)].into(),
     };
@@ -113,6 +115,7 @@ fn a_bad_configuration_is_blamed_at_its_line() {
         ("»max_dynamic_port = 70000", "out of range"),
         ("»call_timeout = \"0s\"", "more than 0"),
         ("»call_timeout = 30", "not a duration"),
+        ("»host_ip = \"here\"", "address"),
         ("»cgroup_parent = \"a/../..\"", "must name a cgroup"),
         ("»cgroup_parent = \"/\"", "must name a cgroup"),
         ("driver \"a\" {\n»allow_spawn = \"*\"\n}", "in brackets"),
