@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 use self::project::Project;
 use self::tool::Tool;
 use super::Language;
+use crate::cli::output;
 
 const OUTPUT: &str = "driver.wasm";
 /// Where a toolchain leaves the component. It becomes [`OUTPUT`] only if all went well.
@@ -35,7 +36,7 @@ const MANIFESTS: [(&str, Language); 5] = [
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The driver's folder.
+    /// The driver's folder
     #[arg(default_value = ".")]
     dir: PathBuf,
 }
@@ -44,28 +45,33 @@ pub fn run(Args { dir }: &Args) -> Result<()> {
     let project = Project::open(dir)?;
     let language = language_of(&project)?;
     tool::require(&project, tools(language))?;
-    let output = dir.strip_prefix(".").unwrap_or(dir).join(OUTPUT);
+    let file = dir.strip_prefix(".").unwrap_or(dir).join(OUTPUT);
     let component = build(&project, language).with_context(|| {
-        if output.exists() {
-            format!("the build failed, and {} is still the earlier one", output.display())
+        if file.exists() {
+            format!("the build failed, and {} is still the earlier one", file.display())
         } else {
             "the build failed".to_owned()
         }
     })?;
-    publish(&project, &component).with_context(|| format!("cannot write {}", output.display()))?;
-    eprintln!("Built a driver in {language}, of {} KiB", component.len().div_ceil(1024));
-    Ok(writeln!(std::io::stdout(), "{}", output.display())?)
+    publish(&project, &component).with_context(|| format!("cannot write {}", file.display()))?;
+    output::note(format_args!(
+        "Built a driver in {language}, of {} KiB",
+        component.len().div_ceil(1024)
+    ));
+    output::print(file.display()).map(drop)
 }
 
 fn language_of(project: &Project) -> Result<Language> {
-    match MANIFESTS.iter().find(|(manifest, _)| project.path(manifest).is_file()) {
-        Some((_, language)) => Ok(*language),
-        None => bail!(
-            "{} is not a driver's folder: it has none of {}. `outrigger driver new` makes one",
-            project.dir().display(),
-            MANIFESTS.map(|(manifest, _)| manifest).join(", ")
-        ),
-    }
+    let lack = match MANIFESTS.iter().find(|(manifest, _)| project.path(manifest).is_file()) {
+        None => format!("none of {}", MANIFESTS.map(|(manifest, _)| manifest).join(", ")),
+        // In Rust the SDK brings the contract, from wherever it is.
+        Some((_, language)) if *language == Language::Rust || project.path("wit").is_dir() => {
+            return Ok(*language);
+        }
+        Some(_) => "no wit folder".to_owned(),
+    };
+    let dir = project.dir().display();
+    bail!("{dir} is not a driver's folder: it has {lack}. `outrigger driver new` makes one")
 }
 
 fn tools(language: Language) -> &'static [Tool] {
@@ -96,8 +102,6 @@ fn build(project: &Project, language: Language) -> Result<Vec<u8>> {
 }
 
 fn staged(project: &Project, build: fn(&Project) -> Result<()>) -> Result<PathBuf> {
-    // Every template but Rust's has this, and a folder that merely has a Makefile does not.
-    ensure!(project.path("wit").is_dir(), "{} has no wit folder", project.dir().display());
     project.make_dir("build")?;
     project.remove(STAGED)?;
     build(project)?;

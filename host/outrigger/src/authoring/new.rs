@@ -9,12 +9,13 @@ use outrigger_model::driver::check_name;
 
 use super::Language;
 use super::template::{self, Files};
+use crate::cli::output;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The driver's name, and the folder to make for it.
+    /// The driver's name, and the folder to make for it
     name: String,
-    /// The language to write it in.
+    /// The language to write it in
     #[arg(long, value_enum)]
     lang: Language,
 }
@@ -33,13 +34,13 @@ pub fn run(Args { name, lang }: &Args) -> Result<()> {
         let _ = fs::remove_dir_all(dir);
         return Err(error).with_context(|| format!("cannot write the files of {name}"));
     }
-    eprintln!(
+    output::note(format_args!(
         "Made {name}, a driver in {lang}. Next:
 
   cd {name}
   outrigger driver build
   outrigger driver test driver.wasm --allow-spawn '*' --allow-user \"$(id -un)\""
-    );
+    ));
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::STAGED;
 use super::project::Project;
 use super::tool::{self, Tool, WIT_BINDGEN_VERSION};
+use crate::cli::output;
 
 const JCO: &str = "@bytecodealliance/jco@1.42.0";
 const JCO_STAMP: &str = ".tools/outrigger-installed";
@@ -27,7 +28,7 @@ pub(super) fn build(project: &Project) -> Result<()> {
         // This lets it fill in go.sum, and move to the release of Go that the module asks for.
         compile.arg("-mod=mod");
     } else {
-        eprintln!("Using the copy of {RUNTIME} in wit-bindgen's crate instead");
+        output::note(format_args!("Using the copy of {RUNTIME} in wit-bindgen's crate instead"));
         write_offline_mod(project)?;
         compile.arg(format!("-modfile={OFFLINE_MOD}"));
     }

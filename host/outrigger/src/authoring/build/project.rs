@@ -9,6 +9,7 @@ use std::{env, fs, iter};
 use anyhow::{Context, Result, ensure};
 
 use super::tool;
+use crate::cli::output;
 
 pub(super) struct Project {
     dir: PathBuf,
@@ -83,7 +84,7 @@ impl Project {
             if word.contains(' ') { format!("'{word}'") } else { word.into_owned() }
         });
         let shown = words.collect::<Vec<_>>().join(" ");
-        eprintln!("$ {shown}");
+        output::note(format_args!("$ {shown}"));
         shown
     }
 }
