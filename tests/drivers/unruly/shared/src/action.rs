@@ -52,6 +52,11 @@ impl<B: Build> Call<'_, B> {
                     sleep(POLL);
                 }
             }
+            ("await", [file]) => {
+                while !self.path(file).exists() {
+                    sleep(POLL);
+                }
+            }
             ("block", []) => {
                 while is_running(self.task()?)? {
                     sleep(POLL);

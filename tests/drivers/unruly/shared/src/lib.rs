@@ -28,7 +28,7 @@
 //! | `behave` | nothing |
 //! | `trap`, `exit [CODE]`, `spin`, `overflow` | panics, exits, loops, overflows the stack |
 //! | `sleep [MS]` | sleeps, by default for an hour |
-//! | `hold FILE` | blocks while FILE exists |
+//! | `hold FILE`, `await FILE` | blocks while FILE exists, or until it does |
 //! | `hoard-memory`, `hoard-handles` | takes them without end |
 //! | `invalid`, `unavailable`, `denied`, `failed` `[TEXT]` | returns that error |
 //! | `gone` | `recover`, `destroy`: says so without looking |

@@ -1,0 +1,65 @@
+# One profile and one feature set for every target, so that wasmtime is compiled once.
+CARGO ?= cargo
+FLAGS := --release --locked
+TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
+OUTRIGGER := $(TARGET_DIR)/release/outrigger
+# Where the build scripts put the workspaces that they build.
+NESTED := $(or $(OUTRIGGER_NESTED_TARGET_DIR),$(TARGET_DIR)/release/nested)
+WASM := wasm32-wasip2
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+DIST := outrigger-$(VERSION)-$(shell uname -m)-linux
+
+# The tests that need more than Rust. Each has a script in .ci/install.
+PEERS := languages nomad docker
+NESTED_WORKSPACES := drivers tests/drivers host/keeper/program
+in = cd $(1) && CARGO_TARGET_DIR=$(NESTED) CARGO_BUILD_BUILD_DIR=$(NESTED) $(CARGO)
+
+# The tests mostly wait for processes, so more of them than cores can run at once.
+export RUST_TEST_THREADS ?= 4
+
+.PHONY: build setup demo test test-all $(PEERS:%=test-%) test-install soak bench lint fmt dist
+
+build: setup
+	$(CARGO) build $(FLAGS) -p outrigger
+
+setup:
+	@rustup target list --installed | grep -qx $(WASM) || rustup target add $(WASM)
+
+demo: setup
+	$(CARGO) build $(FLAGS) -p outrigger -p outrigger-test-support
+	@examples/demo.sh $(OUTRIGGER) $(NESTED)/$(WASM)/release
+
+test: setup
+	$(CARGO) test $(FLAGS) --workspace
+	$(call in,drivers) test $(FLAGS) --workspace
+
+test-all: test $(PEERS:%=test-%) test-install
+
+$(PEERS:%=test-%): test-%: setup
+	.ci/install/$*.sh
+	$(CARGO) test $(FLAGS) -p outrigger --test $*
+
+test-install: setup
+	$(CARGO) test $(FLAGS) -p outrigger --test install
+
+soak: setup
+	OUTRIGGER_SOAK_KILLS=$(or $(KILLS),300) $(CARGO) test $(FLAGS) -p outrigger --test soak -- --nocapture
+
+bench: setup
+	.ci/install/nomad.sh
+	$(CARGO) bench --locked -p outrigger --bench compare -- $(ONLY)
+
+lint: setup
+	for dir in . $(NESTED_WORKSPACES); do (cd $$dir && $(CARGO) fmt --all --check) || exit 1; done
+	$(CARGO) clippy $(FLAGS) --workspace --all-targets -- -D warnings
+	$(CARGO) clippy $(FLAGS) -p outrigger $(PEERS:%=--test %) --test install -- -D warnings
+	$(call in,drivers) clippy $(FLAGS) --workspace --all-targets --target $(WASM) -- -D warnings
+	$(call in,tests/drivers) clippy $(FLAGS) --workspace --all-targets --target $(WASM) -- -D warnings
+	$(call in,host/keeper/program) clippy $(FLAGS) -- -D warnings
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+fmt:
+	for dir in . $(NESTED_WORKSPACES); do (cd $$dir && $(CARGO) fmt --all) || exit 1; done
+
+dist: build
+	packaging/archive.sh $(OUTRIGGER) $(TARGET_DIR)/dist/$(DIST).tar.gz
