@@ -1,0 +1,26 @@
+#!/bin/sh
+# Packs a release: archive.sh EXECUTABLE OUT.tar.gz
+set -eu
+
+executable=$1
+archive=$2
+source=$(dirname "$0")/..
+name=$(basename "$archive" .tar.gz)
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+
+top=$stage/$name
+install -D -m 755 "$executable" "$top/bin/outrigger"
+install -D -m 644 -t "$top/wit" "$source"/wit/*.wit
+install -D -m 644 -t "$top/systemd" "$source/packaging/outrigger.service"
+install -D -m 644 -t "$top/docs" "$source"/docs/*.md
+install -D -m 644 -t "$top/examples/jobs" "$source"/examples/jobs/*.hcl
+install -m 644 -t "$top" "$source/README.md" "$source/LICENSE"
+mkdir "$top/completions"
+"$executable" completions bash >"$top/completions/outrigger.bash"
+"$executable" completions zsh >"$top/completions/_outrigger"
+"$executable" completions fish >"$top/completions/outrigger.fish"
+
+mkdir -p "$(dirname "$archive")"
+tar --create --gzip --sort=name --owner=0 --group=0 --file "$archive" --directory "$stage" "$name"
+echo "$archive"
