@@ -70,11 +70,19 @@ impl Block {
         self.get(key, text)
     }
 
-    pub fn required_text(&self, key: &str, example: &str) -> Result<String> {
-        self.text(key)?.ok_or_else(|| {
-            self.refuse(key, format!("`{}` needs `{key}`", self.name))
-                .hint(format!("for example: {key} = \"{example}\""))
-        })
+    /// Text in which nothing is replaced later. A word without quotes reads as such a reference.
+    pub fn name(&self, key: &str) -> Result<Option<String>> {
+        match self.text(key)? {
+            Some(name) if name.contains("${") => Err(self
+                .refuse(key, format!("`{key}` must be known when the file is read"))
+                .hint("put a name in quotes, or use `var` or `local`")),
+            name => Ok(name),
+        }
+    }
+
+    pub fn lacks(&self, key: &str, example: &str) -> Problem {
+        self.refuse(key, format!("`{}` needs `{key}`", self.name))
+            .hint(format!("for example: {key} = \"{example}\""))
     }
 
     pub fn texts(&self, key: &str) -> Result<Option<Vec<String>>> {
@@ -123,7 +131,7 @@ impl Block {
     }
 
     pub fn choice<T: Copy>(&self, key: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(word) = self.text(key)? else { return Ok(None) };
+        let Some(word) = self.name(key)? else { return Ok(None) };
         match choices.iter().find(|(name, _)| *name == word) {
             Some((_, choice)) => Ok(Some(*choice)),
             None => Err(self

@@ -97,7 +97,7 @@ fn read(job: &Block, source: &str) -> Result<Job> {
     let lone_tasks = job.all("task").map(|task| group::around(task, job, kind, source));
     let groups = job.all("group").map(|group| group::read(group, job, kind, source));
     Ok(Job {
-        name: job.text("id")?.unwrap_or_else(|| job.label().to_owned()),
+        name: job.name("id")?.unwrap_or_else(|| job.label().to_owned()),
         kind,
         meta: job.map("meta")?,
         constraints: constraint::read_all(job)?,

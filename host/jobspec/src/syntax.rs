@@ -55,10 +55,11 @@ fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
     let at = text.floor_char_boundary(error.location().offset());
     let message = error.message();
     if message.contains("at most") {
-        let limit = message.split_once("expected ").map_or(message, |(_, limit)| limit);
+        let limit = message.split_once("at most ").map_or(message, |(_, limit)| limit);
         return Problem::new(format!("this nests too deeply: the limit is {limit}")).at(at..at + 1);
     }
-    if let Some(span) = scan.interpolations.iter().rfind(|span| span.contains(&at)) {
+    let is_certain = scan.fault.as_ref().is_some_and(|fault| fault.explains_from == 0);
+    if let Some(span) = scan.interpolations.iter().rfind(|it| it.contains(&at) && !is_certain) {
         return not_an_expression(text, span.clone());
     }
     let line_end = text[at..].find('\n').map_or(text.len(), |length| at + length);
@@ -84,6 +85,14 @@ fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
         ("a key in a block must be a plain name".to_owned(), hint)
     } else if at == text.len() - text.trim_start().len() && rest.starts_with('{') {
         ("this is JSON, and the file must be HCL".to_owned(), "write blocks, as in: name { ... }")
+    } else if rest.starts_with(|it: char| it.is_control() && it != '\n') {
+        ("a control character is in the way".to_owned(), "remove it")
+    } else if !word.is_empty() && text[..at].ends_with(|it: char| it.is_ascii_digit()) {
+        ("a number cannot have a unit".to_owned(), "put a duration in quotes, as in \"5s\"")
+    } else if rest.starts_with('"') && message == "expected `{`" {
+        ("a label is a plain string".to_owned(), "for a label from a variable, use `dynamic`")
+    } else if rest.starts_with('\n') && message.contains("`{`") {
+        ("expected `=` or `{`".to_owned(), "a block's `{` goes on the line of its name")
     } else if rest.starts_with(',') && message.contains("newline") {
         ("the keys of a block are not separated by commas".to_owned(), "give each its own line")
     } else if message.contains("object value assignment") {
@@ -103,7 +112,11 @@ fn not_an_expression(text: &str, span: Span) -> Problem {
     let span = span.start..span.start + written.len();
     let written = brief(written.trim_end());
     let marker = &written[..1];
-    Problem::new(format!("`{written}` is not valid HCL"))
-        .hint(format!("to pass it on as it is, as for a shell, write `{marker}{written}`"))
-        .at(span)
+    let hint = match written.ends_with('}') {
+        true => format!("to pass it on as it is, as for a shell, write `{marker}{written}`"),
+        false => {
+            format!("close it with `}}`, or write `{marker}{marker}{{` to pass it on as it is")
+        }
+    };
+    Problem::new(format!("`{written}` is not valid HCL")).hint(hint).at(span)
 }

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use outrigger_model::text::closest;
-use regex::Regex;
 
 use super::budget::Budget;
 use crate::error::{Problem, Result, brief};
@@ -32,7 +31,7 @@ pub(super) struct Function(&'static str, RangeInclusive<usize>, fn(&mut Call<'_>
 /// What lasts from one call to the next.
 pub(super) struct Library {
     origin: Origin,
-    patterns: BTreeMap<Text, Regex>,
+    patterns: BTreeMap<Text, text::Pattern>,
 }
 
 struct Call<'a> {

@@ -23,12 +23,12 @@ pub(super) fn read(task: &Block, restart: RestartPolicy, source: &str) -> Result
     let templates = task.all("template").map(|block| template::read(block, source));
     Ok(Task {
         name: task.label().to_owned(),
-        driver: task.required_text("driver", "raw_exec")?,
+        driver: task.name("driver")?.ok_or_else(|| task.lacks("driver", "raw_exec"))?,
         config: config.unwrap_or_default().into(),
         env: task.map("env")?,
         meta: task.map("meta")?,
         constraints: constraint::read_all(task)?,
-        user: task.text("user")?.filter(|user| !user.is_empty()),
+        user: task.name("user")?.filter(|user| !user.is_empty()),
         resources: task.child("resources").map(resources).transpose()?.unwrap_or_default(),
         logs: task.child("logs").map(logs).transpose()?.unwrap_or_default(),
         restart: policies::restart(task, restart)?,

@@ -13,7 +13,7 @@ pub(super) fn read(block: &Block, source: &str) -> Result<Template> {
         Ok(block.text(key)?.filter(|it| !it.is_empty()).unwrap_or_else(|| default.to_owned()))
     };
     let (left, right) = (delimiter("left_delimiter", "{{")?, delimiter("right_delimiter", "}}")?);
-    let data = block.required_text("data", "port = 80")?;
+    let data = block.text("data")?.ok_or_else(|| block.lacks("data", "port = 80"))?;
     let parts = parse(&data, &left, &right).map_err(|(problem, action)| {
         // The action stands in the file as it is, unless it was escaped or put together.
         let whole = block.attribute("data").map(|it| it.outline.value.clone()).unwrap_or_default();
@@ -22,7 +22,9 @@ pub(super) fn read(block: &Block, source: &str) -> Result<Template> {
             .at(found.map_or(whole.clone(), |at| whole.start + at..whole.start + at + action.len()))
     })?;
     Ok(Template {
-        destination: block.required_text("destination", "local/app.conf")?,
+        destination: block
+            .text("destination")?
+            .ok_or_else(|| block.lacks("destination", "local/app.conf"))?,
         parts,
         mode: block.get("perms", mode)?.unwrap_or(0o644),
         usage: match block.flag("env")? {

@@ -27,7 +27,7 @@ pub(super) struct Fault {
 #[derive(Clone, Copy)]
 enum Open<'a> {
     Bracket,
-    Brace { keys: usize },
+    Brace { keys: usize, indent: usize },
     Quote,
     Heredoc { delimiter: &'a str },
     Interpolation { index: usize },
@@ -36,7 +36,7 @@ enum Open<'a> {
 impl Scan {
     pub fn of(text: &str) -> Self {
         let scan = Self { masked: text.into(), ..Self::default() };
-        let mut scanner = Scanner { text, at: 0, open: Vec::new(), comparisons: 0, scan };
+        let mut scanner = Scanner { text, scan, ..Scanner::default() };
         scanner.scan.fault = scanner.run().err();
         scanner.scan.masked.truncate(text.ceil_char_boundary(scanner.at + 1));
         scanner.scan
@@ -47,11 +47,18 @@ impl Scan {
     }
 }
 
+#[derive(Default)]
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
     /// With the offset of each.
     open: Vec<(usize, Open<'a>)>,
+    /// Each open `%{ if }` and `%{ for }`: its offset, and how much was open around it.
+    directives: Vec<(usize, usize)>,
+    /// Of the current line.
+    indent: usize,
+    /// The first brace that was closed further left than it was opened.
+    suspect: Option<usize>,
     comparisons: usize,
     scan: Scan,
 }
@@ -79,10 +86,12 @@ impl<'a> Scanner<'a> {
                 let hint = format!("end it with a line that holds only {}", brief(delimiter));
                 Err(fault(start..start + 2, "this heredoc is never closed", hint))
             }
-            Some(&(start, _)) => Err(Fault {
-                explains_from: self.text.trim_end().len().saturating_sub(1),
-                ..fault(start..start + 1, "this bracket is never closed", "close it, or one in it")
-            }),
+            Some(&(start, _)) => {
+                let start = self.suspect.unwrap_or(start);
+                let explains_from = self.text.trim_end().len().saturating_sub(1);
+                let message = "this bracket is never closed";
+                Err(Fault { explains_from, ..fault(start..start + 1, message, "close it") })
+            }
         }
     }
 
@@ -96,12 +105,18 @@ impl<'a> Scanner<'a> {
             }
             [b'<', b'<', ..] => return self.start_heredoc(rest),
             [b'"', ..] => self.open.push((self.at, Open::Quote)),
+            [b'\n', next @ ..] => {
+                self.indent = next.iter().take_while(|it| matches!(it, b' ' | b'\t')).count();
+            }
             [b'=' | b':', ..] => self.count_key()?,
-            [b'{', ..] => self.open.push((self.at, Open::Brace { keys: 0 })),
+            [b'{', ..] => self.open.push((self.at, Open::Brace { keys: 0, indent: self.indent })),
             [b'[' | b'(', ..] => self.open.push((self.at, Open::Bracket)),
             [b'}' | b']' | b')', ..] => match self.open.pop() {
                 Some((_, Open::Interpolation { index })) => {
                     self.scan.interpolations[index].end = self.at + 1;
+                }
+                Some((start, Open::Brace { indent, .. })) if self.indent < indent => {
+                    self.suspect.get_or_insert(start);
                 }
                 Some(_) => {}
                 None => {
@@ -115,25 +130,22 @@ impl<'a> Scanner<'a> {
     }
 
     fn count_key(&mut self) -> Result<(), Fault> {
-        let Some((start, Open::Brace { keys })) = self.open.last_mut() else { return Ok(()) };
+        let Some((start, Open::Brace { keys, .. })) = self.open.last_mut() else { return Ok(()) };
         self.comparisons += *keys;
         *keys += 1;
         if self.comparisons <= MAX_KEYS * MAX_KEYS / 2 {
             return Ok(());
         }
         let hint = format!("the limit is {MAX_KEYS} in one, and lower if several are large");
-        let fault = fault(*start..*start + 1, "this block or map has too many keys", hint);
-        Err(Fault { explains_from: 0, ..fault })
+        let problem = Problem::new("this block or map has too many keys").hint(hint);
+        Err(certain(problem.at(*start..*start + 1)))
     }
 
     fn quoted(&mut self, rest: &str, start: usize) -> Step {
         match rest.as_bytes() {
             [b'\n', ..] | [b'\\', b'\n', ..] => Err(unclosed_string(start)),
             [b'\\', ..] => Ok(2),
-            [b'"', ..] => {
-                self.open.pop();
-                Ok(1)
-            }
+            [b'"', ..] => self.close_template().map(|()| 1),
             _ => self.template(rest),
         }
     }
@@ -161,8 +173,7 @@ impl<'a> Scanner<'a> {
                     self.scan.masked[start..self.at + line.len()].fill(b' ');
                     self.scan.masked[start..start + 2].fill(b'"');
                 }
-                self.open.pop();
-                return Ok(line.len());
+                return self.close_template().map(|()| line.len());
             }
             // It would end one at a line that only begins with the delimiter. The evaluator takes
             // a heredoc's text from the source, so the mask never shows.
@@ -177,12 +188,10 @@ impl<'a> Scanner<'a> {
     fn template(&mut self, rest: &str) -> Step {
         match rest.as_bytes() {
             [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => Ok(3),
-            [b'%', b'{', ..] if !is_directive(&rest[2..]) => {
-                // The parser may go back a long way before it gives up on this.
-                let problem = super::not_an_expression(self.text, self.at..self.at + 2);
-                Err(Fault { problem, explains_from: 0 })
-            }
-            [b'$' | b'%', b'{', ..] => {
+            [marker @ (b'$' | b'%'), b'{', ..] => {
+                if *marker == b'%' {
+                    self.directive(&rest[2..]).map_err(certain)?;
+                }
                 let index = self.scan.interpolations.len();
                 self.scan.interpolations.push(self.at..usize::MAX);
                 self.open.push((self.at, Open::Interpolation { index }));
@@ -195,16 +204,47 @@ impl<'a> Scanner<'a> {
             _ => Ok(1),
         }
     }
+
+    fn directive(&mut self, inside: &str) -> Result<(), Problem> {
+        let inside = inside.trim_start_matches('~').trim_start();
+        let word = inside.split(|it: char| !it.is_alphanumeric() && it != '_').next();
+        let span = self.at..self.at + 2;
+        match word.unwrap_or_default() {
+            "if" | "for" => self.directives.push((self.at, self.open.len())),
+            "else" | "endif" | "endfor" if self.open_directive().is_none() => {
+                return Err(Problem::new("this directive closes nothing")
+                    .hint("remove it")
+                    .at(span));
+            }
+            "else" => {}
+            "endif" | "endfor" => self.directives.truncate(self.directives.len() - 1),
+            _ => return Err(super::not_an_expression(self.text, span)),
+        }
+        Ok(())
+    }
+
+    /// The offset of the innermost one in the current string or heredoc.
+    fn open_directive(&self) -> Option<usize> {
+        self.directives.last().filter(|(_, depth)| *depth == self.open.len()).map(|(at, _)| *at)
+    }
+
+    fn close_template(&mut self) -> Result<(), Fault> {
+        if let Some(start) = self.open_directive() {
+            let problem = Problem::new("this directive is never closed").at(start..start + 2);
+            return Err(certain(problem.hint("end it with `%{ endif }` or `%{ endfor }`")));
+        }
+        self.open.pop();
+        Ok(())
+    }
 }
 
 fn line(text: &str) -> &str {
     text.split('\n').next().unwrap_or_default()
 }
 
-fn is_directive(inside: &str) -> bool {
-    let inside = inside.trim_start_matches('~').trim_start();
-    let word = inside.split(|it: char| !it.is_alphanumeric() && it != '_').next();
-    matches!(word, Some("if" | "else" | "endif" | "for" | "endfor"))
+/// For what the parser goes back a long way from, before it gives up.
+fn certain(problem: Problem) -> Fault {
+    Fault { problem, explains_from: 0 }
 }
 
 fn fault(span: Span, message: &str, hint: impl Into<String>) -> Fault {

@@ -103,6 +103,7 @@ fn loops_and_functions_cannot_multiply_without_bound() {
             nested(&format!("%{{for x in {many}}}"), "", "%{endfor}", 8)
         )),
         with_value(&format!("setproduct({})", format!("{many},").repeat(30))),
+        with_value("regex_replace(format(\"%03000000d\", 0), \"(0{1,100}){1,100}x\", \"\")"),
         with_value("indent(1000000000000, \"\\n\")"),
         with_value("format(\"%1000000000000s\", 1)"),
         with_value("formatlist(\"%1000000d\", range(1000))"),

@@ -39,6 +39,13 @@ fn bad_hcl_is_blamed_where_it_begins() {
             ("»user = “root”", "plain double quotes", "\"text\""),
             ("»user\u{a0}= \"root\"", "not a plain space", "replace"),
             ("»user = \"a\\qb\"", "unknown escape", "backslash"),
+            ("»\u{7}user = \"a\"", "control character", "remove"),
+            ("»kill_timeout = 5s", "cannot have a unit", "\"5s\""),
+            ("»config\n{\n}", "expected `=` or `{`", "line of its name"),
+            ("»user = \"${var.a\"", "is not valid HCL", "close it with `}`"),
+            ("»user = \"%{ endif }\"", "directive closes nothing", "remove"),
+            ("user = <<E\n»%{ if true }\nE", "directive is never closed", "%{ endif }"),
+            ("»driver = raw_exec", "must be known when the file is read", "in quotes"),
             ("»user =", "expected a value", "string"),
             ("user = \"a\"\n»user = \"b\"", "set twice", "keep one"),
             ("»user = \"a\",", "not separated by commas", "own line"),
@@ -51,6 +58,11 @@ fn bad_hcl_is_blamed_where_it_begins() {
         ],
     );
     assert_refused("»job \"j\" {\ngroup \"g\" {\n}\n\n", &["never closed"]);
+    assert_refused(
+        &EVERYTHING.replace("logs {", "»logs {").replace("size = 1\n      }", "size = 1"),
+        &["never closed"],
+    );
+    assert_refused("»job \"${var.name}\" {}", &["a label is a plain string"]);
     assert_refused("job \"j\" {\n}\n»}\n", &["closes nothing"]);
     assert_refused("»{\"Job\": {}}", &["this is JSON"]);
 }

@@ -6,8 +6,15 @@ use super::{ANY, Call, Function};
 use crate::error::{Problem, Result};
 use crate::value::{Text, VALUE_WEIGHT, Value};
 
-/// Of a compiled pattern.
-const PATTERN_BYTES: usize = 1 << 20;
+/// What compiling a pattern costs of the budget.
+const PATTERN_WEIGHT: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(super) struct Pattern {
+    regex: Regex,
+    /// A bound on its compiled size. At worst, a search takes that many steps for each byte.
+    kibibytes: usize,
+}
 
 pub(super) const ALL: &[Function] = &[
     Function("chomp", 1..=1, |call| Ok(call.text(0)?.trim_end_matches(['\n', '\r']).into())),
@@ -62,9 +69,10 @@ fn replace(call: &Call<'_>, text: &str, from: &str, to: &str) -> Result<Value> {
 
 fn regex_replace(call: &mut Call<'_>) -> Result<Value> {
     let (text, pattern, replacement) = (call.text(0)?, pattern(call, 1)?, call.text(2)?);
+    call.budget.spend(text.len() * pattern.kibibytes)?;
     let groups = replacement.matches('$').count();
     let (mut result, mut done) = (String::new(), 0);
-    for found in pattern.captures_iter(&text) {
+    for found in pattern.regex.captures_iter(&text) {
         let whole = found.get_match();
         // Each search may read on to the end of the text.
         let searched = VALUE_WEIGHT + (text.len() - done) / 16;
@@ -76,13 +84,17 @@ fn regex_replace(call: &mut Call<'_>) -> Result<Value> {
     Ok((result + &text[done..]).into())
 }
 
-fn pattern(call: &mut Call<'_>, at: usize) -> Result<Regex> {
+fn pattern(call: &mut Call<'_>, at: usize) -> Result<Pattern> {
     let pattern = call.text(at)?;
     if let Some(compiled) = call.library.patterns.get(&pattern) {
         return Ok(compiled.clone());
     }
-    call.budget.spend(PATTERN_BYTES / 4 + pattern.len() * VALUE_WEIGHT)?;
-    let compiled = RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).build();
+    call.budget.spend(PATTERN_WEIGHT + pattern.len() * VALUE_WEIGHT)?;
+    let within = |kibibytes: usize| {
+        let regex = RegexBuilder::new(&pattern).size_limit(kibibytes << 10).build();
+        regex.map(|regex| Pattern { regex, kibibytes })
+    };
+    let compiled = within(16).or_else(|_| within(128)).or_else(|_| within(1024));
     let compiled = compiled.map_err(|error| {
         let error = error.to_string();
         let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
