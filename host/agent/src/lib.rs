@@ -4,6 +4,7 @@
 
 mod agent;
 mod alarm;
+pub mod api;
 mod error;
 mod node;
 mod report;

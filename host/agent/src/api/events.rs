@@ -1,0 +1,109 @@
+//! `/v1/events`, and a feed of events that misses none that the store keeps.
+
+use std::collections::VecDeque;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use futures::stream;
+use outrigger_model::Event;
+use outrigger_runner::Runner;
+use outrigger_store::{EventFilter, Store, StoreError};
+use serde::Deserialize;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+
+use super::{Api, wire};
+
+/// How many stored events are read at once.
+const PAGE: u32 = 500;
+
+/// Gives each event once and in order: first those in the store, then each as it is committed.
+/// A call that is dropped loses nothing.
+pub struct Feed {
+    store: Store,
+    filter: EventFilter,
+    stored: VecDeque<Event>,
+    /// Whether the store may hold events that neither `stored` nor `live` does.
+    is_behind: bool,
+    live: Receiver<Event>,
+}
+
+impl Feed {
+    /// Of one job or of all, from the event after the number `after`.
+    pub fn new(runner: &Runner, job: Option<String>, after: u64) -> Self {
+        Self {
+            store: runner.store().clone(),
+            filter: EventFilter { job, after, limit: Some(PAGE) },
+            stored: VecDeque::new(),
+            is_behind: true,
+            live: runner.events(),
+        }
+    }
+
+    /// The next event that has been committed, if there is one.
+    pub async fn read(&mut self) -> Result<Option<Event>, StoreError> {
+        loop {
+            if let Some(event) = self.stored.pop_front() {
+                return Ok(Some(event));
+            }
+            if self.is_behind {
+                let filter = self.filter.clone();
+                self.stored = self.store.read(move |db| db.events(&filter)).await?.into();
+                self.is_behind = self.stored.len() == PAGE as usize;
+                self.filter.after = self.stored.back().map_or(self.filter.after, |last| last.seq);
+                continue;
+            }
+            match self.live.try_recv() {
+                Ok(event) => self.offer(event),
+                Err(TryRecvError::Lagged(_)) => self.is_behind = true,
+                Err(TryRecvError::Empty | TryRecvError::Closed) => return Ok(None),
+            }
+        }
+    }
+
+    /// The next event, waiting for it.
+    pub async fn follow(&mut self) -> Result<Event, StoreError> {
+        loop {
+            if let Some(event) = self.read().await? {
+                return Ok(event);
+            }
+            match self.live.recv().await {
+                Ok(event) => self.offer(event),
+                Err(RecvError::Lagged(_)) => self.is_behind = true,
+                Err(RecvError::Closed) => return Err(StoreError::Closed),
+            }
+        }
+    }
+
+    fn offer(&mut self, event: Event) {
+        let EventFilter { job, after, .. } = &mut self.filter;
+        if event.seq > *after && (job.is_none() || *job == event.job) {
+            *after = event.seq;
+            self.stored.push_back(event);
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct EventQuery {
+    job: Option<String>,
+    after: u64,
+    follow: bool,
+}
+
+pub(super) async fn list(
+    State(api): State<Api>,
+    Query(query): Query<EventQuery>,
+) -> impl IntoResponse {
+    let EventQuery { job, after, follow } = query;
+    let lines =
+        stream::try_unfold(Feed::new(&api.runner, job, after), move |mut feed| async move {
+            let event = if follow { Some(feed.follow().await?) } else { feed.read().await? };
+            let line = event.map(|it| serde_json::to_string(&wire::Event::from(it))).transpose()?;
+            Ok::<_, axum::BoxError>(line.map(|line| (line + "\n", feed)))
+        });
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines))
+}

@@ -1,0 +1,65 @@
+//! The JSON of requests and answers. Scripts rely on it: add fields, and change none.
+
+mod driver;
+mod job;
+mod task;
+
+use std::fmt;
+
+use outrigger_model::job::JobError;
+use outrigger_model::{EventKind, Timestamp};
+use serde::{Deserialize, Serialize, Serializer};
+
+pub use self::driver::*;
+pub use self::job::*;
+pub use self::task::*;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorBody {
+    pub error: String,
+    /// The place of the error, for a client that has the job's file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_job: Option<JobError>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentInfo {
+    pub version: String,
+    pub pid: u32,
+    pub node_id: String,
+    /// Whether each task that it found at its start has had an outcome.
+    pub recovered: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub seq: u64,
+    pub at: Time,
+    pub kind: EventKind,
+    pub job: Option<String>,
+    pub task: Option<String>,
+    pub message: String,
+}
+
+impl From<outrigger_model::Event> for Event {
+    fn from(event: outrigger_model::Event) -> Self {
+        let outrigger_model::Event { seq, at, kind, job, task, message } = event;
+        Self { seq, at: Time(at), kind, job, task, message }
+    }
+}
+
+/// In UTC with always three decimals, so that times sort as text and every parser takes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Time(pub Timestamp);
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}", self.0)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,245 @@
+//! Drivers, and swaps.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use outrigger_model::grants::Settings;
+use outrigger_model::{Grants, driver};
+use outrigger_runner::{BuildId, DriverInfo, Export, Probe, SwapReport, TaskProbe};
+use outrigger_store::DriverOrigin;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
+
+/// A setting whose key holds one of these is not shown.
+const SECRET_WORDS: [&str; 6] = ["auth", "credential", "key", "pass", "secret", "token"];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Driver {
+    pub name: String,
+    /// `None` while it loads, and if it does not.
+    pub version: Option<String>,
+    pub digest: String,
+    pub origin: DriverOrigin,
+    pub health: Health,
+    /// Why it is not healthy.
+    pub reason: Option<String>,
+    pub attributes: BTreeMap<String, String>,
+    /// The limits that this node cannot put on the processes that it spawns.
+    pub not_enforced: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Loading,
+    Healthy,
+    Unhealthy,
+    Undetected,
+}
+
+impl Driver {
+    pub(crate) fn new(info: &DriverInfo, not_enforced: Vec<String>) -> Self {
+        let (health, reason) = match info.health() {
+            None => (Health::Loading, None),
+            Some(driver::Health::Healthy) => (Health::Healthy, None),
+            Some(driver::Health::Unhealthy(why)) => (Health::Unhealthy, Some(why.clone())),
+            Some(driver::Health::Undetected(why)) => (Health::Undetected, Some(why.clone())),
+        };
+        Self {
+            name: info.name.clone(),
+            version: info.description().map(|it| it.version.clone()),
+            digest: info.digest.clone(),
+            origin: info.origin,
+            health,
+            reason,
+            attributes: info.report.as_ref().map(|it| it.attributes.clone()).unwrap_or_default(),
+            not_enforced,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DriverDetails {
+    #[serde(flatten)]
+    pub driver: Driver,
+    #[serde(flatten)]
+    pub interface: Interface,
+    pub grants: Grants,
+    pub settings: Settings,
+}
+
+impl DriverDetails {
+    pub(crate) fn new(driver: Driver, info: &DriverInfo) -> Self {
+        let interface = info.build.as_deref().map(Interface::of).unwrap_or_default();
+        let mut settings = info.settings.clone();
+        hide_secrets(&mut settings);
+        Self { driver, interface, grants: info.grants.clone(), settings }
+    }
+}
+
+fn hide_secrets(settings: &mut Settings) {
+    fn within(value: &mut Value) {
+        match value {
+            Value::Object(block) => hide_secrets(block),
+            Value::Array(items) => items.iter_mut().for_each(within),
+            _ => {}
+        }
+    }
+    for (key, value) in settings {
+        if SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)) {
+            *value = "<hidden>".into();
+        }
+        within(value);
+    }
+}
+
+/// What a component says of itself. All is empty for one that does not load.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Interface {
+    pub features: Vec<String>,
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
+    pub task_schema: Value,
+    pub settings_schema: Value,
+}
+
+impl Interface {
+    pub fn of(driver: &dyn outrigger_runner::Driver) -> Self {
+        let description = driver.description();
+        let optional = Export::ALL.into_iter().filter(|it| driver.exports(*it)).map(Export::name);
+        Self {
+            features: description.features.clone(),
+            imports: driver.imports().to_vec(),
+            exports: std::iter::once("lifecycle").chain(optional).map(str::to_owned).collect(),
+            task_schema: description.task_schema.source().clone(),
+            settings_schema: description.settings_schema.source().clone(),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LoadRequest {
+    pub component: Base64,
+    pub name: Option<String>,
+    pub grants: Option<Grants>,
+    pub settings: Option<Settings>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SwapRequest {
+    pub component: Base64,
+    #[serde(default)]
+    pub dry_run: bool,
+    pub grants: Option<Grants>,
+    pub settings: Option<Settings>,
+}
+
+pub struct Base64(pub Vec<u8>);
+
+impl Serialize for Base64 {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Base64 {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = STANDARD.decode(String::deserialize(deserializer)?);
+        bytes.map(Self).map_err(|error| de::Error::custom(format!("not base64: {error}")))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Swap {
+    pub driver: String,
+    pub from: Build,
+    pub to: Build,
+    pub result: SwapResult,
+    /// Each unfinished task of the driver, oldest first.
+    pub tasks: Vec<ProbedTask>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Build {
+    /// `None` if it does not load.
+    pub version: Option<String>,
+    pub digest: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SwapResult {
+    Swapped,
+    WouldSwap,
+    Vetoed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProbedTask {
+    pub id: String,
+    pub job: String,
+    pub name: String,
+    pub probe: Finding,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    Reattached,
+    Gone,
+    Pending,
+    Leaked,
+    Veto,
+}
+
+impl From<SwapReport> for Swap {
+    fn from(SwapReport { driver, from, to, result, tasks }: SwapReport) -> Self {
+        let build = |BuildId { version, digest }| Build { version, digest };
+        let result = match result {
+            outrigger_runner::SwapResult::Swapped => SwapResult::Swapped,
+            outrigger_runner::SwapResult::WouldSwap => SwapResult::WouldSwap,
+            outrigger_runner::SwapResult::Vetoed => SwapResult::Vetoed,
+        };
+        let tasks = tasks.into_iter().map(|TaskProbe { id, job, name, probe }| {
+            let (probe, reason) = match probe {
+                Probe::Reattached => (Finding::Reattached, None),
+                Probe::Gone => (Finding::Gone, None),
+                Probe::Pending => (Finding::Pending, None),
+                Probe::Leaked(why) => (Finding::Leaked, Some(why)),
+                Probe::Veto(why) => (Finding::Veto, Some(why)),
+            };
+            ProbedTask { id, job, name, probe, reason }
+        });
+        Self { driver, from: build(from), to: build(to), result, tasks: tasks.collect() }
+    }
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        BuildId { version: self.version.clone(), digest: self.digest.clone() }.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_are_hidden_at_any_depth() {
+        let given = json!({"url": "u", "API_Token": "t", "hosts": [{"password": "p", "port": 1}]});
+        let mut settings = given.as_object().unwrap().clone();
+        hide_secrets(&mut settings);
+        let hosts = json!([{"password": "<hidden>", "port": 1}]);
+        assert_eq!(
+            Value::from(settings),
+            json!({"url": "u", "API_Token": "<hidden>", "hosts": hosts})
+        );
+    }
+}

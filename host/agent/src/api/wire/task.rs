@@ -1,0 +1,152 @@
+//! Tasks. An attempt's config and environment are left out: they can hold secrets.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use outrigger_keeper::TerminalSize;
+use outrigger_model::{Attempt, Outcome, Signal, State, Termination};
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Time};
+
+/// One attempt.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub id: String,
+    pub alloc: String,
+    pub job: String,
+    pub group: String,
+    pub name: String,
+    pub index: u32,
+    pub driver: String,
+    pub desired: Desired,
+    pub state: State,
+    pub pid: Option<u32>,
+    pub ports: BTreeMap<String, u16>,
+    pub exit: Option<Exit>,
+    pub start_error: Option<String>,
+    pub stop_reason: Option<String>,
+    pub recovery: Option<Outcome>,
+    pub leftovers: Vec<String>,
+    pub dir: PathBuf,
+    pub created_at: Time,
+    /// The end of a restart's delay.
+    pub not_before: Option<Time>,
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Desired {
+    Run,
+    Stop,
+}
+
+impl From<&Attempt> for Task {
+    fn from(attempt: &Attempt) -> Self {
+        let Attempt { id, spec, status, .. } = attempt;
+        Self {
+            id: id.clone(),
+            alloc: spec.alloc.clone(),
+            job: spec.job.clone(),
+            group: spec.group.clone(),
+            name: spec.name.clone(),
+            index: spec.index,
+            driver: spec.driver.clone(),
+            desired: if status.stop.is_some() { Desired::Stop } else { Desired::Run },
+            state: status.state,
+            pid: status.pid,
+            ports: spec.ports.iter().map(|port| (port.label.clone(), port.host)).collect(),
+            exit: attempt.exit().map(Exit::from),
+            start_error: status.start_error.as_ref().map(ToString::to_string),
+            stop_reason: status.stop.as_ref().map(|stop| stop.reason.clone()),
+            recovery: status.recovery,
+            leftovers: status.leftovers.clone(),
+            dir: spec.dir(),
+            created_at: Time(status.created_at),
+            not_before: status.not_before.map(Time),
+            started_at: status.started_at.map(Time),
+            ended_at: status.ended_at.map(Time),
+        }
+    }
+}
+
+/// Exactly one of `code`, `signal` and `unknown` is set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: Option<i32>,
+    pub signal: Option<Signal>,
+    pub unknown: Option<String>,
+    pub out_of_memory: bool,
+}
+
+impl From<&outrigger_model::Exit> for Exit {
+    fn from(exit: &outrigger_model::Exit) -> Self {
+        let (code, signal, unknown) = match &exit.termination {
+            Termination::Code(code) => (Some(*code), None, None),
+            Termination::Signal(signal) => (None, Some(*signal), None),
+            Termination::Unknown(reason) => (None, None, Some(reason.clone())),
+        };
+        Self { code, signal, unknown, out_of_memory: exit.out_of_memory }
+    }
+}
+
+impl From<&Exit> for outrigger_model::Exit {
+    fn from(exit: &Exit) -> Self {
+        let seen = exit.code.map(Termination::Code).or(exit.signal.map(Termination::Signal));
+        let unknown = || Termination::Unknown(exit.unknown.clone().unwrap_or_default());
+        Self {
+            termination: seen.unwrap_or_else(unknown),
+            out_of_memory: exit.out_of_memory,
+            at: None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskStatus {
+    #[serde(flatten)]
+    pub task: Task,
+    /// Oldest first.
+    pub events: Vec<Event>,
+}
+
+/// A figure that could not be measured is `None`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskStats {
+    pub id: String,
+    pub cpu_ns: Option<u64>,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignalRequest {
+    pub signal: Signal,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReclaimRequest {
+    pub forget: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExecRequest {
+    pub argv: Vec<String>,
+    pub terminal: Option<Terminal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terminal {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+impl From<Terminal> for TerminalSize {
+    fn from(Terminal { rows, columns }: Terminal) -> Self {
+        Self { rows, columns }
+    }
+}
