@@ -184,7 +184,7 @@ fn weight(value: &Value) -> usize {
 }
 
 /// "a string", "a list": what a value is, without saying what it holds.
-fn kind_of(value: &Value) -> &'static str {
+pub fn kind_of(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
         Value::Bool(_) => "a bool",
@@ -196,7 +196,7 @@ fn kind_of(value: &Value) -> &'static str {
 }
 
 /// HCL has one type of number: a whole one is held as an integer, however it was written.
-fn number(float: f64) -> Option<Value> {
+pub fn number(float: f64) -> Option<Value> {
     const EXACT: f64 = (1u64 << 53) as f64;
     if float.fract() == 0.0 && float.abs() <= EXACT {
         return Some(Value::from(float as i64));
