@@ -21,7 +21,7 @@ pub enum KeeperError {
     Failed(String),
 }
 
-pub(crate) type Result<T> = std::result::Result<T, KeeperError>;
+pub(crate) type Result<T, E = KeeperError> = std::result::Result<T, E>;
 
 /// Whether the node is short of something that it may have again.
 fn is_shortage(error: &io::Error) -> bool {
@@ -45,7 +45,7 @@ pub(crate) trait Context<T> {
     fn cannot_tell(self, action: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn cannot(self, action: impl Display) -> Result<T> {
         self.map_err(Into::into).map_err(|error| {
             let kind =

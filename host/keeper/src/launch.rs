@@ -15,11 +15,13 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown,
     SocketFlags, SocketType,
 };
+use rustix::process::{WaitId, WaitIdOptions, child_subreaper, getpid, waitid};
 use tokio::io::Interest;
 
 use crate::error::{Context, KeeperError, Result};
-use crate::reactor::{Registered, register};
-use crate::shared::request::{Key, READY, Refusal, Role};
+use crate::reactor::{Registered, readable, register};
+use crate::shared::procfs::open_pid;
+use crate::shared::request::{Key, READY, Refusal, Role, Sender};
 
 const PROGRAM: &[u8] = include_bytes!(env!("KEEPER_PROGRAM"));
 const NAME: &str = "outrigger-keeper";
@@ -48,6 +50,16 @@ fn memory_file(flags: MemfdFlags, contents: &[u8]) -> io::Result<OwnedFd> {
     let mut file = std::fs::File::from(fs::memfd_create(NAME, flags)?);
     file.write_all(contents)?;
     Ok(file.into())
+}
+
+/// Whether a keeper comes back to this host as its child, as when the host is a container's init.
+fn inherits_orphans() -> bool {
+    getpid().is_init() || matches!(child_subreaper(), Ok(Some(_)))
+}
+
+/// Does nothing unless the process has ended and is this host's child.
+pub(crate) fn reap(pidfd: &OwnedFd) {
+    let _ = waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
 }
 
 /// What a new keeper is to do.
@@ -102,11 +114,21 @@ impl Order {
         let program = program()?;
         let link = self.start(program, label).cannot("start a keeper")?;
         let answer = link.receive().await.cannot_tell("hear from the keeper")?;
+        let silence = || KeeperError::Unavailable("the keeper ended without an answer".to_owned());
+        let (sender, answer): (&Sender, _) = answer.split_first_chunk().ok_or_else(silence)?;
+        if inherits_orphans()
+            && let Ok(Some(keeper)) = open_pid(u32::from_le_bytes(*sender))
+        {
+            tokio::spawn(async {
+                let keeper = Arc::new(keeper);
+                readable(&keeper).await;
+                reap(&keeper);
+            });
+        }
         if answer == READY {
             return Ok(link);
         }
-        let silence = || KeeperError::Unavailable("the keeper ended without an answer".to_owned());
-        Err(Refusal::decode(&answer).map_or_else(silence, KeeperError::from))
+        Err(Refusal::decode(answer).map_or_else(silence, KeeperError::from))
     }
 
     fn start(mut self, program: BorrowedFd<'_>, label: &[&str]) -> io::Result<Link> {

@@ -13,3 +13,10 @@ pub(crate) fn register(fd: impl Into<Arc<OwnedFd>>, interest: Interest) -> io::R
     // SAFETY: the `Arc` keeps this one descriptor open for as long as it is registered.
     Ok(unsafe { AsyncFd::register_with_interest(fd.into(), interest) }?)
 }
+
+/// Returns early if the descriptor cannot be watched.
+pub(crate) async fn readable(fd: &Arc<OwnedFd>) {
+    if let Ok(fd) = register(Arc::clone(fd), Interest::READABLE) {
+        let _ = fd.readable().await;
+    }
+}

@@ -169,7 +169,7 @@ pub(crate) enum Recorded {
 }
 
 impl Record {
-    fn parse(bytes: &[u8], stage: Stage, boot: &str) -> std::result::Result<Self, Flaw> {
+    fn parse(bytes: &[u8], stage: Stage, boot: &str) -> Result<Self, Flaw> {
         let rebooted = || Recorded::Ended(Exit::unknown("the node restarted"));
         let start = Start::read(bytes);
         let state = match (start, End::read(bytes)) {
@@ -196,11 +196,11 @@ impl Record {
 }
 
 pub(crate) fn exit(end: End) -> Exit {
-    let termination = end.status.and_then(|status| {
-        if libc::WIFEXITED(status) {
-            return Some(Termination::Code(libc::WEXITSTATUS(status)));
-        }
-        Signal::from_number(libc::WTERMSIG(status)).map(Termination::Signal)
+    let termination = end.status.and_then(|status| match status.to_le_bytes() {
+        [0, code, 0, 0] => Some(Termination::Code(code.into())),
+        // The top bit says that it dumped core.
+        [signal, 0, 0, 0] => Signal::from_number((signal & 0x7f).into()).map(Termination::Signal),
+        _ => None,
     });
     Exit {
         termination: termination

@@ -7,15 +7,14 @@ use std::time::Duration;
 use outrigger_model::Exit;
 use outrigger_model::task::{Enclosure, Logs, Resources};
 use parking_lot::Mutex;
-use tokio::io::Interest;
 use tokio::sync::{MutexGuard, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::cgroups::{self, Cgroups};
 use crate::error::{Context, KeeperError, Result};
 use crate::keepers::Lifetime;
-use crate::launch::Order;
-use crate::reactor::register;
+use crate::launch::{Order, reap};
+use crate::reactor::readable;
 use crate::records::{Locked, Record, Recorded, Records};
 use crate::shared::procfs::{Identity, has_ended};
 use crate::shared::request::{Key, Role};
@@ -202,7 +201,11 @@ impl Table {
         let exited = matches!(state, State::Exited(_));
         let mut processes = self.processes.lock();
         if let Some(process) = processes.iter_mut().find(|process| process.name == name) {
-            process.state = state;
+            let before = std::mem::replace(&mut process.state, state);
+            if exited && let State::Running(Running { main: Some(main), .. }) = before {
+                // If it lost its keeper, and this host is init, nobody else will.
+                reap(&main);
+            }
         } else {
             let name = name.to_owned();
             let watch = || tokio::spawn(watch(Arc::downgrade(self), name.clone()));
@@ -264,12 +267,9 @@ impl Table {
 async fn watch(table: Weak<Table>, name: String) {
     let mut pause = Duration::ZERO;
     while let Some(running) = table.upgrade().and_then(|table| table.running(&name)) {
-        if let Some(keeper) = running.keeper
-            && let Ok(keeper) = register(keeper, Interest::READABLE)
-        {
-            let _ = keeper.readable().await;
+        if let Some(keeper) = &running.keeper {
+            readable(keeper).await;
         }
-        drop(running.main);
         let Some(table) = table.upgrade() else { return };
         let turn = table.turn.lock().await;
         let refreshed = table.refresh(&turn).await;

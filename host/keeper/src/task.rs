@@ -86,8 +86,7 @@ impl TaskProcesses {
 
     /// Signals the main process only. Succeeds if it has ended or never started.
     pub async fn signal(&self, name: &str, signal: Signal) -> Result<()> {
-        // SAFETY: the caller cares that it is not one of the C library's own only if it handles
-        // or blocks it. This is for another process, and `Signal` is always in range.
+        // SAFETY: it is in range, and goes to another process, so it cannot upset our C library.
         let signal = unsafe { process::Signal::from_raw_unchecked(signal.number()) };
         let running = self.find(name).await?;
         running.map_or(Ok(()), |running| send(&running.main, signal, name))

@@ -10,7 +10,7 @@ use rustix::io::{self, Errno, IoSlice, IoSliceMut};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 
-use crate::shared::request::{Key, READY, Refusal, Request, Role, Step};
+use crate::shared::request::{Key, READY, Refusal, Request, Role, Sender, Step};
 
 pub type Outcome<T> = Result<T, Refusal<'static>>;
 
@@ -76,7 +76,7 @@ impl Order {
     /// Gives up the task's lock, which came with the request, and tells the host.
     pub fn ready(&self) {
         self.lock(FlockOperation::Unlock);
-        send(READY);
+        answer(READY, b"");
     }
 
     /// Runs `work` while no host reads the task's records and no other keeper starts or ends.
@@ -106,5 +106,10 @@ pub fn send(message: &[u8]) {
 
 pub fn refuse(refusal: Refusal<'_>) {
     let subject = refusal.subject.get(..4096).unwrap_or(refusal.subject);
-    let _ = io::writev(socket(), &[IoSlice::new(&refusal.header()), IoSlice::new(subject)]);
+    answer(&refusal.header(), subject);
+}
+
+fn answer(header: &[u8], subject: &[u8]) {
+    let sender: Sender = rustix::process::getpid().as_raw_pid().to_le_bytes();
+    let _ = io::writev(socket(), &[&sender, header, subject].map(IoSlice::new));
 }

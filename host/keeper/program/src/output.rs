@@ -83,9 +83,13 @@ impl<'a> Output<'a> {
             return;
         }
         let mut pending = Pending { fifo: (*fifo).as_fd(), remaining };
-        let dir = self.dir.take().map_or_else(|| files::ensure_dir(self.logs, self.task), Ok);
+        let mut append = |dir: OwnedFd| log.append(dir.as_fd(), &mut pending).ok().map(|()| dir);
         // After a failure the directory is opened anew, in case someone deleted it.
-        self.dir = dir.ok().filter(|dir| log.append(dir.as_fd(), &mut pending).is_ok());
+        self.dir = self
+            .dir
+            .take()
+            .and_then(&mut append)
+            .or_else(|| files::ensure_dir(self.logs, self.task).ok().and_then(append));
         if self.dir.is_none() {
             self.dropped += pending.discard();
             let _ = self.ledger.write(&Dropped(self.dropped));

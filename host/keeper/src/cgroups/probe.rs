@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
+use rustix::io::Errno;
 
 use super::{Cgroups, Duty, Hierarchy, Version, controllers};
 use crate::error::{KeeperError, Result};
@@ -88,8 +89,8 @@ impl<'a> Mount<'a> {
         let anchor = parent.ancestors().nth(made.len())?.to_owned();
         // Another mount may cover this one, and another user may have made the parent.
         let usable = anchor.join("cgroup.procs").exists()
-            && is_writable(&anchor)
-            && made.iter().all(|dir| is_writable(dir) || !dir.exists());
+            && may_write(&anchor).is_ok()
+            && made.iter().all(|dir| matches!(may_write(dir), Ok(()) | Err(Errno::NOENT)));
         let hierarchy = Hierarchy { version: self.version, duties: Vec::new(), parent, made };
         usable.then_some((anchor, hierarchy))
     }
@@ -100,9 +101,7 @@ impl<'a> Mount<'a> {
         let own = membership.lines().find_map(|line| line.strip_prefix("0::"))?;
         let own = self.point.join(Path::new(own).strip_prefix(self.root).ok()?);
         let common = anchor.ancestors().find(|dir| own.starts_with(dir))?;
-        if !is_writable(&common.join("cgroup.procs")) {
-            return None;
-        }
+        may_write(&common.join("cgroup.procs")).ok()?;
         hierarchy
             .duties
             .extend([Duty::Memory, Duty::Cpu].into_iter().filter(|d| enable(&anchor, *d)));
@@ -124,6 +123,6 @@ fn enable(dir: &Path, duty: Duty) -> bool {
             && fs::write(dir.join("cgroup.subtree_control"), &change).is_ok()
 }
 
-fn is_writable(path: &Path) -> bool {
-    accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS).is_ok()
+fn may_write(path: &Path) -> Result<(), Errno> {
+    accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)
 }

@@ -1,1 +1,98 @@
 //! Plans for each kind of node, on directories that look like its cgroups.
+
+use tempfile::TempDir;
+
+use super::*;
+
+const RESOURCES: Resources = Resources { cpu_mhz: 500, memory_bytes: 64 << 20 };
+
+struct Node {
+    root: TempDir,
+    mountinfo: String,
+}
+
+impl Node {
+    fn new() -> Self {
+        Self {
+            root: TempDir::new().unwrap(),
+            mountinfo: "1 0 8:1 / / rw - ext4 /dev/a rw\n".into(),
+        }
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        let path = self.root.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    fn mount(mut self, kind: &str, name: &str) -> Self {
+        self.write(&format!("{name}/cgroup.procs"), "1\n");
+        let point = self.root.path().join(name);
+        self.mountinfo +=
+            &format!("2 1 0:9 / {} rw shared:1 - {kind} x rw,{name}\n", point.display());
+        self
+    }
+
+    fn probe(&self, parent: &str) -> Cgroups {
+        Cgroups::probe_in(parent, &self.mountinfo, "0::/\n").unwrap()
+    }
+
+    /// The paths and values that the plan has for each key.
+    fn plan<const N: usize>(&self, parent: &str, keys: [Key; N]) -> [String; N] {
+        let mut order = Order::new(Key::Start);
+        self.probe(parent).plan(&mut order, "id", Some("main"), RESOURCES).unwrap();
+        let root = format!("{}/", self.root.path().display());
+        keys.map(|key| {
+            let values = order.request().all(key).map(|value| value.to_str().unwrap());
+            values.collect::<Vec<_>>().join(", ").replace(&root, "")
+        })
+    }
+}
+
+#[test]
+fn version_2_enables_its_controllers_on_the_way_down() {
+    let node = Node::new().mount("cgroup2", "v2");
+    node.write("v2/cgroup.subtree_control", "cpuset cpu memory\n");
+    let keys = [Key::Parent, Key::Controllers, Key::Set, Key::Value, Key::JoinV2, Key::Memory];
+    let expected = [
+        "v2/a, v2/a/b",
+        "+memory +cpu, +memory +cpu",
+        "v2/a/b/id/memory.max, v2/a/b/id/cpu.weight",
+        "67108864, 0, 19",
+        "v2/a/b/id/process-main",
+        "v2/a/b/id",
+    ];
+    assert_eq!(node.plan("/a/b/", keys), expected);
+    assert_eq!(node.probe("a").not_enforced(), [""; 0]);
+}
+
+#[test]
+fn a_containers_root_is_used_only_to_track() {
+    let node = Node::new().mount("cgroup2", "v2");
+    node.write("v2/cgroup.controllers", "cpu memory\n");
+    node.write("v2/cgroup.type", "domain\n");
+    let keys = [Key::Controllers, Key::Set, Key::ProcessCgroup];
+    assert_eq!(node.plan("a", keys), ["", "", "v2/a/id/process-main"]);
+    assert_eq!(node.probe("a").not_enforced().len(), 2);
+    assert!(!node.root.path().join("v2/cgroup.subtree_control").exists());
+}
+
+#[test]
+fn version_1_joins_each_hierarchy_once() {
+    let names = ["cpuset", "cpu,cpuacct", "memory", "freezer", "pids", "memory"];
+    let node = names.into_iter().fold(Node::new(), |node, name| node.mount("cgroup", name));
+    let expected = [
+        "cpu,cpuacct/a/id/tasks, memory/a/id/tasks, freezer/a/id/process-main/tasks",
+        "cpu,cpuacct/a/id/cpu.shares, memory/a/id/memory.limit_in_bytes",
+        "500, 67108864, 0",
+    ];
+    assert_eq!(node.plan("a", [Key::JoinV1, Key::Set, Key::Value]), expected);
+}
+
+#[test]
+fn a_node_without_cgroups_says_what_it_lacks() {
+    let node = Node::new();
+    assert_eq!(node.plan("a", [Key::Make, Key::Parent]), ["", ""]);
+    let lacks = node.probe("a").not_enforced();
+    assert!(lacks[0].starts_with("memory limits: ") && lacks[1].starts_with("CPU weights: "));
+}

@@ -118,6 +118,9 @@ impl<'a> Request<'a> {
     }
 }
 
+/// Every answer begins with the keeper's pid.
+pub type Sender = [u8; 4];
+
 /// The answer of a keeper that has taken up its work.
 pub const READY: &[u8] = &[0];
 

@@ -2,5 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers of tests may panic as tests do")]
 
+mod enclosure;
+mod exec;
+mod hosts;
+mod limits;
+mod logs;
+mod recovery;
+mod rerun;
 mod spawning;
 mod support;

@@ -138,11 +138,6 @@ async fn a_death_by_signal_is_no_exit_code() {
     }
 }
 
-const ESCAPEES: &str = r#"
-    setsid sh -c 'echo $$ > session; exec sleep 600' &
-    (setsid sh -c 'sh -c "echo \$\$ > daemon; exec sleep 600"; :' &)
-"#;
-
 #[tokio::test]
 async fn descendants_that_escape_and_hold_stdout_are_dead_at_the_exit() {
     let node = Node::new();

@@ -10,7 +10,7 @@ use outrigger_keeper::{
     Command, KeeperConfig, Keepers, Lifetime, LogReader, ProcessState, TaskProcesses,
 };
 use outrigger_model::task::Channel;
-use outrigger_model::{Exit, TaskSpec};
+use outrigger_model::{Exit, TaskSpec, Termination};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tempfile::TempDir;
@@ -99,9 +99,13 @@ impl Node {
 
     /// The present keeper of the main process, by its record.
     pub fn keeper(&self) -> Process {
+        Process::of(self.keeper_pid())
+    }
+
+    pub fn keeper_pid(&self) -> u32 {
         let record = fs::read_to_string(self.record("main.running")).unwrap();
         let (_, rest) = record.split_once("keeper pid=").unwrap();
-        Process::of(rest.split(' ').next().unwrap().parse().unwrap())
+        rest.split(' ').next().unwrap().parse().unwrap()
     }
 
     pub fn log_dir(&self) -> PathBuf {
@@ -162,9 +166,13 @@ pub fn numbers(first: u32, last: u32) -> String {
 }
 
 pub fn cgroup_roots() -> Vec<PathBuf> {
+    mounts_of(&["cgroup", "cgroup2"])
+}
+
+pub fn mounts_of(types: &[&str]) -> Vec<PathBuf> {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
     let mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-    mounts.filter(|words| words[2].starts_with("cgroup")).map(|words| words[1].into()).collect()
+    mounts.filter(|words| types.contains(&words[2])).map(|words| words[1].into()).collect()
 }
 
 pub fn is_root() -> bool {
@@ -244,5 +252,29 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = pidfd_send_signal(&self.pidfd, Signal::KILL);
+    }
+}
+
+/// Shell that leaves a process in another session, and one that has lost its parent too.
+pub const ESCAPEES: &str = r#"
+    setsid sh -c 'echo $$ > session; exec sleep 600' &
+    (setsid sh -c 'sh -c "echo \$\$ > daemon; exec sleep 600"; :' &)
+"#;
+
+pub fn make_fifo(path: &Path) {
+    use rustix::fs::{CWD, FileType, Mode, mknodat};
+    mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).unwrap();
+}
+
+pub fn rotating(max_files: u32, max_file_bytes: u64) -> outrigger_model::task::Logs {
+    outrigger_model::task::Logs::Rotating { max_files, max_file_bytes }
+}
+
+/// Before Linux 6.15 the exit is lost if init reaps the process before its new keeper looks.
+pub fn assert_adopted_exit(exit: &Exit, truth: Termination) {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split('.').take(2).map(|n| n.parse().unwrap()).collect();
+    if exit.was_seen() || version >= vec![6, 15] {
+        assert_eq!(exit.termination, truth);
     }
 }
