@@ -18,6 +18,9 @@ use crate::shared::request::{Key, Role};
 use crate::shared::text::Name;
 
 const CHUNK_BYTES: usize = 8192;
+/// A FIFO that holds this much is filling as fast as the keeper empties it.
+pub const BUSY_BYTES: usize = 32 << 10;
+const BUSY_FIFO_BYTES: usize = 512 << 10;
 
 pub struct Output<'a> {
     ledger: &'a Ledger<'a>,
@@ -76,11 +79,16 @@ impl<'a> Output<'a> {
     }
 
     /// Stores what a FIFO holds now. What cannot be stored is dropped, or the task would block.
-    pub fn store(&mut self, channel: usize) {
+    /// Says how much it held.
+    pub fn store(&mut self, channel: usize) -> usize {
         let (fifo, log) = &mut self.channels[channel];
         let remaining = io::ioctl_fionread(&*fifo).unwrap_or(0) as usize;
         if remaining == 0 {
-            return;
+            return 0;
+        }
+        if remaining >= BUSY_BYTES {
+            // Fewer, larger moves. A user has a budget for this, so a quiet task does not get it.
+            let _ = pipe::fcntl_setpipe_size(&*fifo, BUSY_FIFO_BYTES);
         }
         let mut pending = Pending { fifo: (*fifo).as_fd(), remaining };
         let mut append = |dir: OwnedFd| log.append(dir.as_fd(), &mut pending).ok().map(|()| dir);
@@ -94,6 +102,7 @@ impl<'a> Output<'a> {
             self.dropped += pending.discard();
             let _ = self.ledger.write(&Dropped(self.dropped));
         }
+        remaining
     }
 }
 

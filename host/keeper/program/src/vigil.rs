@@ -3,7 +3,10 @@
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::BorrowedFd;
 
-use crate::output::Output;
+use crate::output::{BUSY_BYTES, Output};
+
+/// After a small write, more may gather for this long. A wake-up for each would slow the task.
+const GATHERING: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000 };
 
 pub struct Vigil<'a> {
     pub output: Option<Output<'a>>,
@@ -29,22 +32,26 @@ impl Vigil<'_> {
                 .map(|fd| PollFd::from_borrowed_fd(fd.unwrap_or(event), PollFlags::IN));
             let _ = poll(&mut fds, timeout);
             let [happened, abandoned, readable @ ..] = fds.map(|fd| !fd.revents().is_empty());
-            if let Some(output) = &mut self.output {
-                (0..2).filter(|channel| readable[*channel]).for_each(|one| output.store(one));
-            }
+            let stored = self.store(readable);
             if abandoned && self.tether.take().is_some() {
                 return Wake::Abandoned;
             }
             if happened || timeout.is_some() {
                 return Wake::Event;
             }
+            if stored < BUSY_BYTES {
+                let _ = poll(&mut [PollFd::new(&event, PollFlags::IN)], Some(&GATHERING));
+            }
         }
     }
 
     /// Stores what the FIFOs hold now. It does not wait for writers to close them.
     pub fn drain(&mut self) {
-        if let Some(output) = &mut self.output {
-            (0..2).for_each(|channel| output.store(channel));
-        }
+        self.store([true; 2]);
+    }
+
+    fn store(&mut self, channels: [bool; 2]) -> usize {
+        let Some(output) = &mut self.output else { return 0 };
+        (0..2).filter(|channel| channels[*channel]).map(|channel| output.store(channel)).sum()
     }
 }
