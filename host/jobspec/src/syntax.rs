@@ -91,7 +91,7 @@ fn explain(text: &str, error: &parser::Error, scan: Scan) -> Problem {
         ("a number cannot have a unit".to_owned(), "put a duration in quotes, as in \"5s\"")
     } else if rest.starts_with('"') && message == "expected `{`" {
         ("a label is a plain string".to_owned(), "for a label from a variable, use `dynamic`")
-    } else if rest.starts_with('\n') && message.contains("`{`") {
+    } else if rest.starts_with('\n') && message.starts_with("invalid structure") {
         ("expected `=` or `{`".to_owned(), "a block's `{` goes on the line of its name")
     } else if rest.starts_with(',') && message.contains("newline") {
         ("the keys of a block are not separated by commas".to_owned(), "give each its own line")
