@@ -60,6 +60,20 @@ async fn pipes_that_the_host_writes_stay_open_between_hosts_until_removal() {
 }
 
 #[tokio::test]
+async fn pipes_are_not_held_once_host_and_scheduler_are_both_gone() {
+    let mut node = Node::new();
+    node.config.lifetime = Lifetime::OutliveHost;
+    let pipe = with_pipe(&mut node);
+    node.task().write_log(Channel::Stdout, b"word").await.unwrap();
+    let holder = node.record("pipes.holder");
+    let is_held =
+        || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&holder).is_ok();
+    assert!(is_held());
+    drop(pipe);
+    until("the holder to end", || !is_held()).await;
+}
+
+#[tokio::test]
 async fn a_file_or_a_link_in_place_of_a_pipe_is_not_written() {
     let mut node = Node::new();
     let (file, link) = (node.dir.join("file"), node.dir.join("link"));

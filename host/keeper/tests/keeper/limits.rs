@@ -91,6 +91,7 @@ async fn a_parent_that_the_operator_made_is_left_alone() {
     task.remove().await.unwrap();
     parents.iter().for_each(|parent| fs::create_dir(parent).unwrap());
     node.run("true").await;
+    node.task().remove().await.unwrap();
     node.keepers().close().await;
     assert_eq!(node.cgroup_parents(), parents);
     parents.iter().for_each(|parent| fs::remove_dir(parent).unwrap());
@@ -109,7 +110,7 @@ async fn a_task_stays_with_its_parent_when_the_setting_changes() {
     assert_eq!(node.stdout().await, main.proc_file("cgroup").replace("-main", "-second"));
     task.kill("main").await.unwrap();
     task.remove().await.unwrap();
-    assert!(node.cgroup_parents().is_empty());
+    until("the cgroups to go", || node.cgroup_parents().is_empty()).await;
 }
 
 #[tokio::test]

@@ -34,6 +34,22 @@ async fn a_task_keeps_its_pid_output_and_exit_through_the_deaths_of_keepers() {
 }
 
 #[tokio::test]
+async fn keepers_killed_in_the_middle_of_writing_leave_no_gap_and_no_repeat() {
+    let mut node = Node::new();
+    node.spec.logs = rotating(10_000, 256 << 10);
+    let task = node.start("seq 1 5000000; exec sleep 600").await;
+    for round in 0..30 {
+        let count = || fs::read_dir(node.log_dir()).map_or(0, Iterator::count);
+        until("more output", || count() > round).await;
+        replace_keeper(&node).await;
+    }
+    task.kill("main").await.unwrap();
+    let log = node.stdout().await;
+    let (whole, _) = log.rsplit_once('\n').unwrap();
+    assert!(whole.lines().zip(1_u32..).all(|(line, number)| line.parse() == Ok(number)));
+}
+
+#[tokio::test]
 async fn a_task_with_neither_keeper_nor_host_waits_and_is_adopted_by_the_next() {
     let node = Node::new();
     let script = "echo 1; echo > wrote; seq 2 99999; echo > done; exec sleep 600";

@@ -229,6 +229,7 @@ async fn a_keeper_is_small_idle_detached_and_deaf() {
     task.signal("main", Signal::TERM).await.unwrap();
     let exit = exit_of(&task, "main").await;
     assert_eq!(exit.termination, Termination::Signal(Signal::TERM));
+    keeper.ended().await;
     let record = fs::read_to_string(node.record("main.exited")).unwrap();
     assert!(record.contains(&format!("keeper pid={} ", keeper.pid)));
 }
