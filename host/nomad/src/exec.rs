@@ -21,6 +21,7 @@ const CHUNK_BYTES: usize = 32 << 10;
 const MAX_SCRIPT_OUTPUT: u64 = 1 << 20;
 /// The terminal's size follows the setup in a message of its own, if the client knows it.
 const SIZE_PATIENCE: Duration = Duration::from_millis(500);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(2);
 const DEFAULT_SIZE: TerminalSize = TerminalSize { rows: 24, columns: 80 };
 
 type Output = Result<ExecOutput, Status>;
@@ -51,7 +52,7 @@ async fn collect(mut channel: impl AsyncRead + Unpin) -> Vec<u8> {
     kept
 }
 
-/// The command is killed if Nomad hangs up.
+/// The command is killed if its user hangs up.
 pub async fn interactive(
     runner: &Runner,
     id: &str,
@@ -85,10 +86,17 @@ pub async fn interactive(
         tokio::select! {
             () = answer => {}
             () = listen => {}
-            () = outputs.closed() => {}
+            () = until_hung_up(&outputs) => {}
         }
     });
     Ok(ReceiverStream::new(receiver))
+}
+
+/// Nomad notices that its client has gone only when it has something to pass on.
+async fn until_hung_up(outputs: &mpsc::Sender<Output>) {
+    while timeout(HEARTBEAT_EVERY, outputs.closed()).await.is_err() {
+        let _busy_or_closed = outputs.try_send(Ok(ExecOutput::default()));
+    }
 }
 
 async fn feed(

@@ -60,19 +60,13 @@ fn of_driver(driver: &DriverInfo) -> FingerprintResponse {
     if let (Some(build), Some(report)) = (driver.description(), &driver.report) {
         attributes.insert(format!("{prefix}.version"), build.version.clone());
         for (key, value) in &report.attributes {
-            attributes.insert(attribute_name(&driver.name, &build.name, key), value.clone());
+            attributes.insert(format!("{prefix}.{key}"), value.clone());
         }
         attributes.insert(format!("{prefix}.outrigger.digest"), driver.digest.clone());
         attributes.insert(prefix, "1".to_owned());
     }
     // A swap has just cleared the report, and the next one follows.
     response(driver.health().unwrap_or(&Health::Healthy), attributes)
-}
-
-/// Keeps a driver to its own part of the node's attributes, under the name that it is installed by.
-fn attribute_name(name: &str, own_name: &str, key: &str) -> String {
-    let within = |name| key.strip_prefix("driver.")?.strip_prefix(name)?.strip_prefix('.');
-    format!("driver.{name}.{}", within(name).or_else(|| within(own_name)).unwrap_or(key))
 }
 
 fn response(health: &Health, attributes: BTreeMap<String, String>) -> FingerprintResponse {
@@ -90,19 +84,5 @@ fn response(health: &Health, attributes: BTreeMap<String, String>) -> Fingerprin
         attributes,
         health: state.into(),
         health_description: escape(description),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_driver_cannot_set_the_attributes_of_others() {
-        let named = |key| attribute_name("box", "docker", key);
-        assert_eq!(named("driver.docker.version"), "driver.box.version");
-        assert_eq!(named("driver.box.version"), "driver.box.version");
-        assert_eq!(named("kernel.name"), "driver.box.kernel.name");
-        assert_eq!(named("driver.boxer.version"), "driver.box.driver.boxer.version");
     }
 }

@@ -145,14 +145,11 @@ impl Host {
             let old = old.filter(|_| name == host.name);
             old.map_or(Ok(()), |old| old.check_successor(&Outline::of(new)))
         }));
+        if let Err(error) = (wiring.api)(runner.clone()) {
+            tracing::error!("`outrigger` commands cannot reach this plugin: {error}");
+        }
         self.phase.send_replace(Phase::Open(runner.clone()));
-        let api = async {
-            if let Err(error) = (wiring.api)(runner.clone()).await {
-                tracing::error!("`outrigger` commands cannot reach this plugin: {error:#}");
-            }
-        };
         tokio::join!(
-            api,
             self.follow_swaps(&runner),
             self.relay.run(&runner),
             janitor::run(&runner, &self.untidy),

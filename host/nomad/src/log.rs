@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use outrigger_model::Timestamp;
 use serde_json::{Map, Value};
 use tracing::field::Field;
 use tracing::{Event, Subscriber};
@@ -20,6 +21,7 @@ impl<S: Subscriber> Layer<S> for NomadLog {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut line = Map::new();
         line.insert("@level".into(), event.metadata().level().as_str().to_lowercase().into());
+        line.insert("@timestamp".into(), format!("{:.6}", Timestamp::now()).into());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let text = format!("{value:?}");
             match field.name() {

@@ -6,7 +6,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::future::BoxFuture;
 use outrigger_runner::{Loader, Runner};
 use parking_lot::Mutex;
 use tokio::net::UnixListener;
@@ -38,8 +37,8 @@ const MAX_MESSAGE_BYTES: usize = 64 << 20;
 pub struct Wiring {
     /// Is given the data directory.
     pub loader: fn(&Path) -> Result<Arc<dyn Loader>>,
-    /// Serves the driver and task commands on the data directory's socket.
-    pub api: fn(Runner) -> BoxFuture<'static, Result<()>>,
+    /// Starts to answer the driver and task commands on the data directory's socket.
+    pub api: fn(Runner) -> std::io::Result<()>,
 }
 
 /// The driver's name, if the program was launched through a plugin's link.

@@ -1,6 +1,7 @@
 //! The `outrigger` executable.
 
 mod authoring;
+mod builtin;
 #[allow(dead_code)]
 mod cli;
 

@@ -17,6 +17,7 @@ mod command;
 pub mod drivers;
 mod job;
 mod node;
+pub mod nomad;
 mod process;
 mod sweep;
 pub mod wait;

@@ -4,6 +4,7 @@ pub mod data_dir;
 mod driver;
 pub mod grants;
 pub mod logging;
+mod nomad;
 pub mod output;
 pub mod progress;
 pub mod runtime;
@@ -41,12 +42,16 @@ enum Command {
     /// Load, swap, inspect, write and test drivers
     #[command(subcommand, after_help = examples!("driver list", "driver new mine --lang rust"))]
     Driver(driver::Command),
+    /// Run drivers on a Nomad cluster
+    #[command(subcommand, after_help = examples!("nomad install mine.wasm --plugin-dir plugins"))]
+    Nomad(nomad::Command),
     /// Print a shell's completion script
     #[command(after_help = examples!("completions bash > /etc/bash_completion.d/outrigger"))]
     Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
+    nomad::act_as_plugin();
     let Cli { data_dir, command } = Cli::parse();
     command.run(data_dir.map(PathBuf::from)).unwrap_or_else(|error| {
         output::error(&error);
@@ -55,9 +60,10 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    fn run(self, _data_dir: Option<PathBuf>) -> Result<ExitCode> {
+    fn run(self, data_dir: Option<PathBuf>) -> Result<ExitCode> {
         match self {
             Self::Driver(command) => command.run(),
+            Self::Nomad(command) => command.run(data_dir),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);

@@ -1,0 +1,158 @@
+//! Mistakes in a job, in the plugin's block and in its files.
+
+use std::fs;
+
+use outrigger_test_support::nomad::{Client, Nomad};
+use outrigger_test_support::{Job, Signal, Task, drivers, node, wait};
+
+use crate::workload::Witness;
+use crate::{play, scenes};
+
+#[test]
+fn a_bad_installation_is_explained_and_harms_no_task() {
+    let nomad = Nomad::start(node!());
+    let mut client = nomad.client("one");
+    let block = client.install("raw_exec", "wasm", &drivers::ALLOW_ALL);
+    client.configure("wasm", &block.replacen("\"*\"", "\"bin/sh\"", 1));
+    client.start();
+    assert_ne!(client.wait_for_end().status, 0);
+    assert!(client.log().contains("allow_spawn \"bin/sh\" is neither an absolute path nor"));
+    client.configure("wasm", &block);
+
+    for name in ["missing", "broken", "misspelt"] {
+        let block = client.install(&drivers::file("echo"), name, &["--set=count=1"]);
+        let installed = client.plugin_data_dir(name).join("nomad/installed.wasm");
+        match name {
+            "missing" => fs::remove_file(installed).unwrap(),
+            "broken" => fs::write(installed, "not a component").unwrap(),
+            _ => client.configure(name, &block.replace("count", "cuont")),
+        }
+    }
+    client.start();
+    client.wait_until_healthy("wasm");
+    let scenes = scenes![
+        a_driver_that_cannot_load_is_unhealthy_and_says_why,
+        tasks_outlast_a_damaged_component_and_a_swap_mends_it,
+        tasks_outlast_a_store_that_cannot_be_opened,
+        a_changed_block_takes_back_the_grants_of_a_swap,
+    ];
+    play(&nomad, &mut client, scenes);
+}
+
+fn says_why(client: &Client<'_>, driver: &str, why: &str) {
+    let node = client.wait_for_node(|node| {
+        node["Drivers"][driver]["HealthDescription"].as_str().is_some_and(|it| it.contains(why))
+    });
+    assert_eq!(node["Drivers"][driver]["Healthy"], false);
+    let is_the_error = |line: &str| line.contains("[ERROR]") && line.contains(why);
+    wait::until("the line in Nomad's log", || client.log().lines().any(is_the_error));
+}
+
+fn a_driver_that_cannot_load_is_unhealthy_and_says_why(_: &Nomad, client: &mut Client<'_>) {
+    says_why(client, "missing", "its component is missing");
+    says_why(client, "broken", "WebAssembly");
+    says_why(client, "misspelt", "unknown key `cuont`; did you mean `count`?");
+    for name in ["missing", "broken", "misspelt"] {
+        client.configure(name, "");
+    }
+}
+
+fn tasks_outlast_a_damaged_component_and_a_swap_mends_it(nomad: &Nomad, client: &mut Client<'_>) {
+    let witness = Witness::submit(nomad, "bystander", |task| task.driver("wasm"));
+    witness.runs_on();
+    client.end(Signal::TERM);
+    for copy in fs::read_dir(client.plugin_data_dir("wasm").join("drivers")).unwrap() {
+        fs::write(copy.unwrap().path(), "damaged").unwrap();
+    }
+    client.start();
+    says_why(client, "wasm", "is damaged");
+    nomad.wait_for_event("bystander", "leaked, because the driver does not load");
+    witness.runs_on();
+
+    client.outrigger("wasm", &["driver", "swap", "wasm", &drivers::file("raw_exec")]).ok();
+    nomad.wait_for_event("bystander", "reattached after a swap");
+    assert_eq!(witness.finish().exit_code(), Some(42));
+}
+
+fn tasks_outlast_a_store_that_cannot_be_opened(nomad: &Nomad, client: &mut Client<'_>) {
+    client.wait_until_healthy("wasm");
+    let witness = Witness::submit(nomad, "patient", |task| task.driver("wasm"));
+    witness.runs_on();
+    client.end(Signal::TERM);
+    let lock = fs::File::open(client.plugin_data_dir("wasm").join("lock")).unwrap();
+    lock.lock().unwrap();
+    client.start();
+    says_why(client, "wasm", "is already using");
+    witness.runs_on();
+    drop(lock);
+    nomad.wait_for_event("patient", "reattached");
+    assert_eq!(witness.finish().exit_code(), Some(42));
+}
+
+fn a_changed_block_takes_back_the_grants_of_a_swap(nomad: &Nomad, client: &mut Client<'_>) {
+    let may_run = |client: &Client<'_>, job: &str| {
+        client.wait_until_healthy("wasm");
+        nomad.submit(&Job::batch(job, Task::shell("true").driver("wasm")));
+        let alloc = nomad.wait_for_end(job);
+        assert!(alloc.status() == "complete" || alloc.has_event("may not run"), "{alloc:#?}");
+        alloc.status() == "complete"
+    };
+    let swap = ["driver", "swap", "wasm", &drivers::file("raw_exec")];
+    let only_sh = ["--allow-spawn=/bin/sh", "--allow-user=root"];
+    client.outrigger("wasm", &[&swap[..], &only_sh].concat()).ok();
+    assert!(may_run(client, "granted"));
+
+    client.install("raw_exec", "wasm", &["--allow-spawn=/bin/true", "--allow-user=root"]);
+    client.end(Signal::TERM);
+    client.start();
+    assert!(!may_run(client, "revoked"));
+}
+
+pub fn a_denied_program_or_user_is_final(nomad: &Nomad, _: &mut Client<'_>) {
+    let narrow = |program| Task::command(program, &[]).driver("narrow");
+    let as_nobody = |program| narrow(program).with("user = \"nobody\"");
+    nomad.submit(&Job::batch("allowed", as_nobody("/bin/true")));
+    nomad.submit(&Job::batch("program", as_nobody("/bin/false")).restarts(3));
+    nomad.submit(&Job::batch("user", narrow("/bin/true")).restarts(3));
+    assert_eq!(nomad.wait_for_end("allowed").status(), "complete");
+    for (job, grant) in [("program", "allow_spawn"), ("user", "allow_user")] {
+        let alloc = nomad.wait_for_end(job);
+        assert!(alloc.has_event("denied") && alloc.has_event(grant), "{alloc:#?}");
+        assert_eq!((alloc.status(), alloc.restarts()), ("failed", 0));
+    }
+}
+
+pub fn a_config_that_does_not_fit_is_refused(nomad: &Nomad, _: &mut Client<'_>) {
+    let cases = [
+        ("misspelt", "cuont = 1", "No argument or block type is named \"cuont\""),
+        ("mistyped", "count = \"many\"", "a number is required"),
+        ("incomplete", "root {}", "\"target\" is required"),
+        ("too-large", "count = 300", "`count` must be"),
+        ("uneven", "by_name = { a = 1, b = { target = \"/\" } }", "`by_name.a` must be a block"),
+    ];
+    for (job, config, _) in cases {
+        nomad.submit(&Job::batch(job, Task::new("echo").in_config(config)).restarts(3));
+    }
+    for (job, _, why) in cases {
+        let alloc = nomad.wait_for_end(job);
+        assert!(alloc.has_event(why) && alloc.restarts() == 0, "{alloc:#?}");
+    }
+}
+
+pub fn a_feature_that_the_driver_lacks_is_named(nomad: &Nomad, _: &mut Client<'_>) {
+    let echo = || Task::new("echo").set("text", "hello");
+    let volume = "volume \"data\" {\ntype = \"host\"\nsource = \"data\"\n}";
+    let mount = "volume_mount {\nvolume = \"data\"\ndestination = \"/data\"\n}";
+    nomad.submit(&Job::batch("mounting", echo().with(mount)).in_group(volume));
+    let dns = "network {\ndns { servers = [\"127.0.0.1\"] }\n}";
+    nomad.submit(&Job::batch("plain", echo()).in_group(dns));
+
+    nomad.wait_for_event("mounting", "the driver lacks the `mounts` feature");
+    nomad.wait_for_event("plain", "`dns` is ignored");
+    let alloc = nomad.wait_for_running("plain");
+    let signal = nomad.cli(&["alloc", "signal", "-s", "SIGHUP", alloc.id()]);
+    signal.exits(1).says("does not export `signals`");
+    let exec = nomad.cli(&["alloc", "exec", "-t=false", alloc.id(), "true"]);
+    exec.exits(1).says("does not export `exec-command`");
+    nomad.stop("plain");
+}

@@ -1,0 +1,46 @@
+//! A start that is cut short leaves one copy.
+
+use outrigger_test_support::nomad::{Client, Nomad};
+use outrigger_test_support::{Process, Signal, wait};
+
+use crate::workload::Witness;
+
+/// The driver hangs there in the task's first start, and in no later one.
+fn hanging<'a>(nomad: &'a Nomad, job: &str, place: &str) -> Witness<'a> {
+    Witness::submit(nomad, job, |task| task.set(place, "sleep times=1"))
+}
+
+pub fn the_plugin_is_killed_in_a_start(nomad: &Nomad, client: &mut Client<'_>) {
+    let (before, after) = (hanging(nomad, "before", "start"), hanging(nomad, "after", "spawned"));
+    let calls = client.alloc_dir(&nomad.wait_for("before", |_| true)).join("main/calls");
+    wait::for_text(&calls, "start");
+    after.process();
+    client.plugin("unruly").kill();
+    for witness in [before, after] {
+        witness.runs_on();
+        assert_eq!(witness.finish().exit_code(), Some(42));
+    }
+}
+
+pub fn nomad_is_killed_in_a_start(nomad: &Nomad, client: &mut Client<'_>) {
+    cut_short(nomad, client, "forgotten", None);
+}
+
+pub fn nomad_and_the_plugin_are_killed_in_a_start(nomad: &Nomad, client: &mut Client<'_>) {
+    let plugin = client.plugin("unruly");
+    cut_short(nomad, client, "twice-forgotten", Some(plugin));
+}
+
+fn cut_short(nomad: &Nomad, client: &mut Client<'_>, job: &str, plugin: Option<Process>) {
+    let witness = hanging(nomad, job, "spawned");
+    let first = witness.process();
+    client.end(Signal::KILL);
+    plugin.into_iter().for_each(Process::kill);
+    client.start();
+    nomad.wait_for_running(job);
+    wait::until("the second copy", || witness.copies().len() == 2);
+    assert!(!first.is_alive());
+    witness.tell_to_exit();
+    assert_eq!(nomad.wait_for_end(job).exit_code(), Some(42));
+    assert_eq!(witness.copies().len(), 2);
+}
