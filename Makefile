@@ -5,6 +5,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 OUTRIGGER := $(TARGET_DIR)/release/outrigger
 # Where the build scripts put the workspaces that they build.
 NESTED := $(or $(OUTRIGGER_NESTED_TARGET_DIR),$(TARGET_DIR)/release/nested)
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/outrigger/tools
 WASM := wasm32-wasip2
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 DIST := outrigger-$(VERSION)-$(shell uname -m)-linux
@@ -47,7 +48,9 @@ soak: setup
 
 bench: setup
 	.ci/install/nomad.sh
-	$(CARGO) bench --locked -p outrigger --bench compare -- $(ONLY)
+	.ci/install/languages.sh
+	PATH="$(TOOLS)/go/bin:$(TOOLS)/wit-bindgen/bin:$$PATH" \
+		$(CARGO) bench --locked -p outrigger --bench compare -- $(ONLY)
 
 lint: setup
 	for dir in . $(NESTED_WORKSPACES); do (cd $$dir && $(CARGO) fmt --all --check) || exit 1; done
@@ -55,7 +58,7 @@ lint: setup
 	$(CARGO) clippy $(FLAGS) -p outrigger $(PEERS:%=--test %) --test install -- -D warnings
 	$(call in,drivers) clippy $(FLAGS) --workspace --all-targets --target $(WASM) -- -D warnings
 	$(call in,tests/drivers) clippy $(FLAGS) --workspace --all-targets --target $(WASM) -- -D warnings
-	$(call in,host/keeper/program) clippy $(FLAGS) -- -D warnings
+	$(call in,host/keeper/program) clippy $(FLAGS) --examples -- -D warnings
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 
 fmt:

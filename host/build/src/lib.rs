@@ -62,7 +62,7 @@ fn require_wasm_target() -> Result<(), String> {
 /// Passes on the sources named in cargo's dependency files, and the manifests above them.
 fn watch_sources(workspace: &Path, artifacts: &Path) -> std::io::Result<()> {
     let mut sources = vec![workspace.join("Cargo.toml"), workspace.join("Cargo.lock")];
-    for entry in fs::read_dir(artifacts)? {
+    for entry in fs::read_dir(artifacts)?.chain(fs::read_dir(artifacts.join("examples"))?) {
         let path = entry?.path();
         if path.extension().is_none_or(|extension| extension != "d") {
             continue;

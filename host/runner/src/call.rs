@@ -31,6 +31,27 @@ pub struct Call {
     pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 
+impl Call {
+    /// The most that a guest is ever allowed to compute.
+    pub(crate) const MAX_CPU: Duration = Duration::from_secs(10);
+
+    /// A call to a driver that is not loaded under any name: no task, and nothing granted.
+    pub fn bare(kind: CallKind) -> Self {
+        Self {
+            kind,
+            driver: String::new(),
+            task: None,
+            grants: Arc::default(),
+            sockets: BTreeMap::new(),
+            settings: Settings::new(),
+            owner: String::new(),
+            is_live: Arc::new(|_| false),
+            cpu_limit: Self::MAX_CPU,
+            interceptor: None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum CallKind {
     Describe,

@@ -21,7 +21,6 @@ use crate::{Call, CallError, CallKind, CallResult, Crash, CrashKind, Driver, Tas
 const CALLS_AT_ONCE: usize = 32;
 /// A call that takes longer than this is taken to be blocked, and makes way for the next.
 const BLOCKED_AFTER: Duration = Duration::from_millis(200);
-const MAX_GUEST_CPU: Duration = Duration::from_secs(10);
 
 /// A loaded build with the options that it runs under.
 pub(crate) struct Build {
@@ -242,7 +241,7 @@ impl Caller<'_> {
             settings: pinned.as_ref().map_or(settings, |it| &it.settings).clone(),
             owner: self.slot.owner.clone(),
             is_live: Arc::new(move |id| host.live(id).is_some()),
-            cpu_limit: MAX_GUEST_CPU.min(self.host.config.timeouts.call),
+            cpu_limit: Call::MAX_CPU.min(self.host.config.timeouts.call),
             interceptor: None,
         }
     }

@@ -1,6 +1,5 @@
 //! A compiled component as a [`Driver`]: each call instantiates it, calls one export and drops it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,6 @@ use outrigger_keeper::Command;
 use outrigger_model::driver::{
     Description, Destruction, Health, NodeReport, Progress, Recovery, StopRequest,
 };
-use outrigger_model::grants::Settings;
 use outrigger_model::task::Usage;
 use outrigger_model::{DriverError, Handle, Signal, text};
 use outrigger_runner::{Call, CallKind, CallResult, Crash, CrashKind, Driver, Error, Export};
@@ -23,7 +21,6 @@ use crate::instance::Instance;
 use crate::limits::{CpuMeter, LIST_LENGTH};
 use crate::{Shared, refusal};
 
-const DESCRIBE_CPU: Duration = Duration::from_secs(10);
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct WasmDriver {
@@ -111,19 +108,7 @@ impl Code {
 
     /// Called with nothing granted. It also checks the types of all exports, once.
     async fn describe(&self) -> CallResult<lifecycle::Description> {
-        let call = Call {
-            kind: CallKind::Describe,
-            driver: String::new(),
-            task: None,
-            grants: Arc::default(),
-            sockets: BTreeMap::new(),
-            settings: Settings::new(),
-            owner: String::new(),
-            is_live: Arc::new(|_| false),
-            cpu_limit: DESCRIBE_CPU,
-            interceptor: None,
-        };
-        self.run(call, async |Guest { store, instance }| {
+        self.run(Call::bare(CallKind::Describe), async |Guest { store, instance }| {
             self.logs.as_ref().map(|it| it.load(&mut *store, &instance)).transpose()?;
             self.cleanup.as_ref().map(|it| it.load(&mut *store, &instance)).transpose()?;
             self.signals.as_ref().map(|it| it.load(&mut *store, &instance)).transpose()?;

@@ -1,3 +1,0 @@
-//! A valid component that is no driver: its world is `wasi:cli/command`.
-
-fn main() {}
