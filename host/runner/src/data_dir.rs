@@ -159,7 +159,7 @@ fn create_dir(dir: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// Removes a tree without following links, even where a task took away its own write permission.
-pub(crate) fn remove_tree(dir: &Path) -> io::Result<()> {
+pub fn remove_tree(dir: &Path) -> io::Result<()> {
     match fs::remove_dir_all(dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

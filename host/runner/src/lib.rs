@@ -25,7 +25,7 @@ mod upkeep;
 
 pub use call::{Call, CallKind, Failure, Fault, HostCall, Interceptor, Phase};
 pub use config::{Builtin, Config, Timeouts};
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, remove_tree};
 pub use driver::{CallError, CallResult, Component, Crash, CrashKind, Driver, Export, Loader};
 pub use error::Error;
 pub use operations::Remains;

@@ -1,0 +1,43 @@
+//! The directory that holds every case's data directory.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use outrigger_model::grants::DriverOptions;
+use tempfile::TempDir;
+
+pub(super) struct Scratch {
+    dir: TempDir,
+    path: PathBuf,
+}
+
+impl Scratch {
+    /// In the first temporary directory that the driver may not write to.
+    pub fn new(options: &DriverOptions) -> Result<Self> {
+        let granted = options.grants.iter().flat_map(|grants| &grants.allow_write);
+        let granted: Vec<PathBuf> = granted.filter_map(|dir| dir.canonicalize().ok()).collect();
+        let is_safe = |dir: &PathBuf| {
+            dir.canonicalize().is_ok_and(|dir| !granted.iter().any(|it| dir.starts_with(it)))
+        };
+        let candidates = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
+        let parent = candidates.into_iter().find(is_safe).unwrap_or_else(std::env::temp_dir);
+        let create = || {
+            let dir = tempfile::Builder::new().prefix("outrigger-test-").tempdir_in(&parent)?;
+            // A workload that runs as another user has to pass through.
+            std::fs::set_permissions(dir.path(), Permissions::from_mode(0o711))?;
+            Ok::<_, std::io::Error>(Self { path: dir.path().canonicalize()?, dir })
+        };
+        create().with_context(|| format!("cannot create a directory in {}", parent.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The error names what is left.
+    pub fn remove(self) -> Result<(), String> {
+        self.dir.close().map_err(|error| format!("{} ({error})", self.path.display()))
+    }
+}

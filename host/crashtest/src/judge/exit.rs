@@ -1,0 +1,112 @@
+//! Whether an exit that the driver gave is the true one.
+
+use std::time::Duration;
+
+use outrigger_model::{Exit, Signal, Termination, Timestamp};
+
+use super::truth::Truth;
+use super::{Answered, Judge, Verdict};
+use crate::journal::Cue;
+use crate::lifecycle::{Course, Workload};
+use crate::rule::Rule;
+
+/// Allows for an engine's clock, and still catches a time in the wrong unit.
+const CLOCK_TOLERANCE: Duration = Duration::from_hours(24);
+
+impl Judge {
+    pub(super) fn see_exit(&mut self, call: &Answered<'_>, exit: &Exit) -> Verdict {
+        if let Some(why) = self.objection(call, exit) {
+            return Err(match self.suspect.take() {
+                Some(mut cause) => {
+                    cause.message += &format!(". Then {call}");
+                    cause
+                }
+                None => Rule::TrueExit.broken(format!("{call}, but {why}")),
+            });
+        }
+        if exit.was_seen() {
+            self.exit_given = Some((call.call.kind(), exit.clone()));
+        }
+        self.check_signal(call)
+    }
+
+    fn objection(&self, call: &Answered<'_>, exit: &Exit) -> Option<String> {
+        let seen = self.main_exit(call.after).filter(|seen| seen.was_seen());
+        if exit.out_of_memory && !seen.is_some_and(|seen| seen.out_of_memory) {
+            return Some("it had not run out of memory".to_owned());
+        }
+        if let Some(at) = exit.at
+            && at.duration_since(Timestamp::now()).unsigned_abs() > CLOCK_TOLERANCE
+        {
+            return Some(format!("it did not end at {at}: `at-ms` is in Unix milliseconds"));
+        }
+        if let Some((kind, earlier)) = &self.exit_given
+            && !is_same(&earlier.termination, &exit.termination)
+        {
+            return Some(format!("`{kind}` had given {earlier}"));
+        }
+        match seen.filter(|_| self.profile.main.is_some_and(|main| main.bears_exit)) {
+            Some(seen) => {
+                // Only a shell or an engine in between has cause to fold a signal into a code.
+                let is_folded = matches!(seen.termination, Termination::Signal(_))
+                    && seen.termination != exit.termination
+                    && !self.profile.is_remote;
+                (is_folded || !is_same(&seen.termination, &exit.termination))
+                    .then(|| format!("the host saw the process end with {seen}"))
+            }
+            None => self.objection_from_spec(call, exit),
+        }
+    }
+
+    fn objection_from_spec(&self, call: &Answered<'_>, exit: &Exit) -> Option<String> {
+        let has_run = matches!(self.truth(call.after), Truth::Started | Truth::Ended);
+        if !exit.was_seen() && !has_run && self.suspect.is_none() {
+            return None;
+        }
+        if !self.is_disturbed() {
+            return match self.lifecycle.workload() {
+                Workload::Exits => (exit.termination != Termination::Code(self.exit_code))
+                    .then(|| format!("the spec says that it exits with code {}", self.exit_code)),
+                Workload::RunsForever => {
+                    Some("the spec says that it runs forever, and nobody had stopped it".to_owned())
+                }
+            };
+        }
+        if self.lifecycle.course == Course::Force && exit.is_success() {
+            return Some("it was ended by force".to_owned());
+        }
+        // The signal that ends it can differ from run to run. Success and ignorance cannot.
+        let recorded = self.profile.exits.get(&self.lifecycle.course)?;
+        let is_lost = recorded.was_seen() && !exit.was_seen();
+        (has_run && (is_lost || (exit.is_success() && !recorded.is_success())))
+            .then(|| format!("without a fault it ended with {recorded}"))
+    }
+
+    /// A graceful stop uses the job's signal, and no force.
+    fn check_signal(&self, call: &Answered<'_>) -> Verdict {
+        let is_direct = self.profile.main.is_some_and(|main| main.bears_exit);
+        let Some(Termination::Signal(signal)) = self.main_exit(call.after).map(|it| &it.termination)
+        else {
+            return Ok(());
+        };
+        let message = match (self.lifecycle.course, *signal) {
+            _ if self.ending != Some(Cue::StopGracefully) || !is_direct => return Ok(()),
+            (_, Signal::KILL) => "a graceful `stop` killed the workload, with all its time left".into(),
+            (Course::Sigterm, signal) if signal != Signal::TERM => {
+                format!("the job asked for SIGTERM, but `stop` ended the workload with {signal}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Rule::StopStops.broken(message))
+    }
+}
+
+/// Shells and engines write a signal as 128 plus its number.
+fn is_same(one: &Termination, other: &Termination) -> bool {
+    let number = |termination: &Termination| match termination {
+        Termination::Code(code) => Some(*code),
+        Termination::Signal(signal) => Some(128 + signal.number()),
+        Termination::Unknown(_) => None,
+    };
+    number(one) == number(other)
+}

@@ -1,0 +1,314 @@
+//! What the test found. Its serialised form is the output of `--json`.
+
+mod grid;
+mod junit;
+mod replay;
+mod text;
+
+use std::fmt;
+use std::time::Duration;
+
+use outrigger_model::text::escape;
+use outrigger_runner::{CallError, CallKind};
+use serde::Serialize;
+
+use crate::Depth;
+use crate::case::Run;
+use crate::journal::{Asker, Cue, DriverCall};
+use crate::lifecycle::{Build, Course};
+use crate::plan::{Case, Trial};
+use crate::rule::{Rule, Violation};
+use crate::site::{FaultKind, Step, When};
+use crate::stage::Halt;
+use crate::subject::Subject;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    driver: String,
+    version: String,
+    digest: String,
+    passed: bool,
+    pub(crate) ending: Ending,
+    seconds: f64,
+    counts: Counts,
+    /// The simplest first.
+    failures: Vec<Failure>,
+    warnings: Vec<String>,
+    pub(crate) left_behind: Vec<String>,
+    cases: Vec<Finding>,
+    /// The command line, up to the case's id.
+    #[serde(skip)]
+    replay: String,
+    #[serde(skip)]
+    is_single_case: bool,
+    #[serde(skip)]
+    depth: Depth,
+    #[serde(skip)]
+    second_chances: Vec<String>,
+}
+
+/// Why the test ended. A later one overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Ending {
+    Complete,
+    FailedWithoutFaults,
+    Hung,
+    Litter,
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+struct Counts {
+    cases: usize,
+    passed: usize,
+    failed: usize,
+    missed: usize,
+    not_run: usize,
+    faults_landed: usize,
+}
+
+/// One case.
+#[derive(Clone, Debug, Serialize)]
+struct Finding {
+    id: String,
+    lifecycle: String,
+    faults: Vec<Fault>,
+    result: Verdict,
+    outcome: Option<Outcome>,
+    seconds: f64,
+    #[serde(skip)]
+    case: Case,
+    /// Kept only when it is the one case that was asked for.
+    #[serde(skip)]
+    calls: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Fault {
+    kind: FaultKind,
+    when: When,
+    step: Step,
+    host_call: &'static str,
+    detail: String,
+    landed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Verdict {
+    Passed,
+    Failed,
+    /// The driver took another path each time, so a fault never landed.
+    Missed,
+    NotRun,
+}
+
+/// What the first fault led to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Outcome {
+    Reattached,
+    Gone,
+    Destroyed,
+    Leaked,
+    NotStarted,
+    /// The host made the call again.
+    Retried,
+    /// The call succeeded all the same.
+    Absorbed,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Failure {
+    case: String,
+    rule: Rule,
+    statement: &'static str,
+    message: String,
+    calls: Vec<String>,
+    /// Of the driver's own crash, or else of the last injected one.
+    backtrace: Vec<String>,
+    replay: String,
+    #[serde(skip)]
+    of: Case,
+}
+
+impl Report {
+    pub(crate) fn new(subject: &Subject) -> Self {
+        let description = subject.build(Build::New).driver.description();
+        Self {
+            driver: escape(&description.name).into_owned(),
+            version: escape(&description.version).into_owned(),
+            digest: subject.digest.clone(),
+            passed: false,
+            ending: Ending::Complete,
+            seconds: 0.0,
+            counts: Counts::default(),
+            failures: Vec::new(),
+            warnings: Vec::new(),
+            left_behind: Vec::new(),
+            cases: Vec::new(),
+            replay: replay::command(&subject.options),
+            is_single_case: subject.options.case.as_ref().is_some_and(|it| !it.ends_with('*')),
+            depth: subject.options.depth,
+            second_chances: Vec::new(),
+        }
+    }
+
+    pub fn passed(&self) -> bool {
+        self.passed
+    }
+
+    pub fn was_interrupted(&self) -> bool {
+        self.ending == Ending::Interrupted
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.cases.is_empty()
+    }
+
+    pub(crate) fn add(&mut self, run: &Run) {
+        let result = match &run.halt {
+            Halt::Broken(violation) => {
+                self.failures.push(self.failure(run, violation));
+                Verdict::Failed
+            }
+            Halt::Over if run.landed < run.case.faults().len() => Verdict::Missed,
+            Halt::Over => Verdict::Passed,
+            Halt::Interrupted | Halt::Trouble(_) => Verdict::NotRun,
+        };
+        let mut finding = Finding::new(run.case.clone(), result, run.landed);
+        finding.seconds = seconds(run.took);
+        finding.outcome = outcome(run).filter(|_| result == Verdict::Passed);
+        if self.is_single_case {
+            finding.calls = run.journal.transcript();
+        }
+        let was_forced = run.journal.has_cue(Cue::StopByForce);
+        if run.case.lifecycle.course == Course::Stop && was_forced {
+            let warning = "the `runs_forever` workload ignores a graceful stop, so the test had to \
+                           force it. One that ends on its stop signal tests more";
+            self.warnings.push(warning.to_owned());
+        }
+        self.warnings.extend(run.advice.iter().cloned());
+        self.cases.push(finding);
+    }
+
+    pub(crate) fn note_second_chance(&mut self, case: &Case, violation: &Violation) {
+        self.second_chances.push(format!("{case}, where {}", escape(&violation.message)));
+    }
+
+    fn failure(&self, run: &Run, violation: &Violation) -> Failure {
+        let injected = run.journal.calls.iter().rev().find_map(|call| match call.answer()? {
+            Err(CallError::Crash(crash)) if !crash.backtrace.is_empty() => Some(&crash.backtrace),
+            _ => None,
+        });
+        let frames = injected.filter(|_| violation.rule != Rule::NoCrash).unwrap_or(&violation.backtrace);
+        Failure {
+            case: run.case.to_string(),
+            rule: violation.rule,
+            statement: violation.rule.statement(),
+            message: escape(&violation.message).into_owned(),
+            calls: run.journal.transcript(),
+            backtrace: frames.iter().map(|frame| escape(frame).into_owned()).collect(),
+            replay: format!("{} --case {}", self.replay, run.case),
+            of: run.case.clone(),
+        }
+    }
+
+    pub(crate) fn finish(&mut self, not_run: impl Iterator<Item = Case>, took: Duration) {
+        self.cases.extend(not_run.map(|case| Finding::new(case, Verdict::NotRun, 0)));
+        self.cases.sort_by_cached_key(|finding| finding.case.order());
+        self.failures.sort_by_cached_key(|failure| (failure.of.faults().len(), failure.of.order()));
+        let count = |result| self.cases.iter().filter(|it| it.result == result).count();
+        self.counts = Counts {
+            cases: self.cases.len(),
+            passed: count(Verdict::Passed),
+            failed: count(Verdict::Failed),
+            missed: count(Verdict::Missed),
+            not_run: count(Verdict::NotRun),
+            faults_landed: self.cases.iter().flat_map(|it| &it.faults).filter(|it| it.landed).count(),
+        };
+        self.warnings.sort();
+        self.warnings.dedup();
+        if let Some(first) = self.second_chances.first() {
+            self.warnings.push(format!(
+                "{} failed on a busy machine and passed when run alone. The first was {first}",
+                plural(self.second_chances.len(), "case")
+            ));
+        }
+        self.left_behind = self.left_behind.iter().map(|it| escape(it).into_owned()).collect();
+        self.seconds = seconds(took);
+        self.passed = self.ending == Ending::Complete && self.failures.is_empty();
+    }
+}
+
+impl Finding {
+    fn new(case: Case, result: Verdict, landed: usize) -> Self {
+        let faults = case.faults().iter().enumerate().map(|(at, fault)| Fault {
+            kind: fault.kind,
+            when: fault.site.when,
+            step: fault.site.step,
+            host_call: fault.site.import.name,
+            detail: escape(&fault.site.import.detail).into_owned(),
+            landed: at < landed,
+        });
+        Self {
+            id: case.to_string(),
+            lifecycle: case.lifecycle.to_string(),
+            faults: faults.collect(),
+            result,
+            outcome: None,
+            seconds: 0.0,
+            calls: Vec::new(),
+            case,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+fn outcome(run: &Run) -> Option<Outcome> {
+    let (journal, status) = (&run.journal, run.status.as_ref()?);
+    let Trial::Faults(_) = run.case.trial else { return None };
+    let fault = journal.passages().find(|passage| passage.fault.is_some())?;
+    let struck = &journal.calls[fault.call];
+    let is_restart = fault.fault == Some(FaultKind::Restart);
+    let is_recover = |it: &&DriverCall| (it.kind(), it.asker) == (CallKind::Recover, Asker::Host);
+    let mut later = journal.calls[fault.call + 1..].iter().filter(is_recover);
+    let final_recovery = status.recovery.map(|outcome| match outcome {
+        outrigger_model::Outcome::Reattached => Outcome::Reattached,
+        outrigger_model::Outcome::Gone => Outcome::Gone,
+        outrigger_model::Outcome::Destroyed => Outcome::Destroyed,
+        outrigger_model::Outcome::Leaked => Outcome::Leaked,
+    });
+    let is_made_again = match struck.kind() {
+        CallKind::Stop | CallKind::Follow => !is_restart,
+        CallKind::Destroy => final_recovery.is_none_or(|it| it == Outcome::Reattached),
+        _ => fault.site.step == Step::Swap,
+    };
+    Some(if !status.leftovers.is_empty() {
+        Outcome::Leaked
+    } else if struck.reply().is_some() && !is_restart {
+        Outcome::Absorbed
+    } else if is_made_again {
+        Outcome::Retried
+    } else if later.find(|it| it.reply().is_some()).is_some_and(DriverCall::has_reattached) {
+        Outcome::Reattached
+    } else if status.start_error.is_some() && final_recovery.is_none() {
+        Outcome::NotStarted
+    } else {
+        final_recovery.unwrap_or(Outcome::Retried)
+    })
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}
+
+fn plural(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,77 @@
+//! The report as JUnit XML: a suite for each lifecycle.
+
+use std::io::{self, Write};
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
+
+use super::{Finding, Report, Verdict};
+
+impl Report {
+    pub fn write_junit(&self, out: impl Write) -> io::Result<()> {
+        let mut xml = Writer::new_with_indent(out, b' ', 2);
+        xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+        let name = format!("crash test of {}", self.driver);
+        element(&mut xml, "testsuites", &name, &self.cases).write_inner_content(|xml| {
+            for cases in self.cases.chunk_by(|one, other| one.lifecycle == other.lifecycle) {
+                let suite = element(xml, "testsuite", &cases[0].case.lifecycle.title(), cases);
+                suite.write_inner_content(|xml| {
+                    cases.iter().try_for_each(|finding| self.write_case(xml, finding))
+                })?;
+            }
+            Ok(())
+        })?;
+        xml.get_mut().write_all(b"\n")?;
+        xml.get_mut().flush()
+    }
+
+    fn write_case<W: Write>(&self, xml: &mut Writer<W>, finding: &Finding) -> io::Result<()> {
+        let class = format!("{}.{}", self.driver, finding.lifecycle);
+        let case = xml.create_element("testcase").with_attributes([
+            ("name", finding.id.as_str()),
+            ("classname", class.as_str()),
+            ("time", finding.seconds.to_string().as_str()),
+        ]);
+        let failure = self.failures.iter().find(|failure| failure.case == finding.id);
+        let skipped = |xml: &mut Writer<W>, why: &str| {
+            xml.create_element("skipped").with_attribute(("message", why)).write_empty().map(drop)
+        };
+        match (failure, finding.result) {
+            (Some(failure), _) => case.write_inner_content(|xml| {
+                xml.create_element("failure")
+                    .with_attribute(("type", failure.rule.to_string().as_str()))
+                    .with_attribute(("message", failure.message.as_str()))
+                    .write_text_content(BytesText::new(&failure.to_string()))
+                    .map(drop)
+            }),
+            (None, Verdict::Missed) => {
+                case.write_inner_content(|xml| skipped(xml, "the fault did not land"))
+            }
+            (None, Verdict::NotRun) => {
+                case.write_inner_content(|xml| skipped(xml, "the test stopped early"))
+            }
+            (None, Verdict::Passed | Verdict::Failed) => case.write_empty(),
+        }
+        .map(drop)
+    }
+}
+
+fn element<'a, W: Write>(
+    xml: &'a mut Writer<W>,
+    tag: &'static str,
+    name: &str,
+    cases: &[Finding],
+) -> quick_xml::ElementWriter<'a, W> {
+    let count = |results: &[Verdict]| {
+        cases.iter().filter(|it| results.contains(&it.result)).count().to_string()
+    };
+    let seconds: f64 = cases.iter().map(|finding| finding.seconds).sum();
+    xml.create_element(tag).with_attributes([
+        ("name", name),
+        ("tests", cases.len().to_string().as_str()),
+        ("failures", count(&[Verdict::Failed]).as_str()),
+        ("errors", "0"),
+        ("skipped", count(&[Verdict::Missed, Verdict::NotRun]).as_str()),
+        ("time", format!("{seconds:.3}").as_str()),
+    ])
+}

@@ -1,0 +1,122 @@
+//! The report for people.
+
+use std::fmt::{self, Formatter};
+
+use super::grid::grid;
+use super::{Ending, Failure, Report, plural};
+use crate::Depth;
+use crate::plan::{Case, Trial};
+use crate::rule::Rule;
+use crate::site::{FaultKind, Step};
+
+const MAX_FRAMES: usize = 16;
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.cases.as_slice() {
+            [] => {}
+            [only] if self.is_single_case && self.failures.is_empty() => {
+                writeln!(f, "{}\n", describe(&only.case))?;
+                only.calls.iter().try_for_each(|line| writeln!(f, "  {line}"))?;
+                writeln!(f)?;
+            }
+            _ if self.is_single_case => {}
+            cases => writeln!(f, "{}\n", grid(cases))?,
+        }
+        for alike in self.distinct_failures() {
+            write!(f, "{}", alike[0])?;
+            if alike.len() > 1 {
+                let more = plural(alike.len() - 1, "more case");
+                writeln!(f, "  Like this one: {more}. --json and --junit list each")?;
+            }
+            writeln!(f)?;
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))?;
+        if !self.left_behind.is_empty() {
+            writeln!(f, "These could not be removed, and are yours to remove:")?;
+            self.left_behind.iter().try_for_each(|thing| writeln!(f, "  {thing}"))?;
+        }
+        self.summary(f)
+    }
+}
+
+impl Report {
+    /// Groups those that break one rule by faults in one step.
+    fn distinct_failures(&self) -> Vec<Vec<&Failure>> {
+        let key = |it: &Failure| -> (Rule, Option<Step>) {
+            (it.rule, it.of.faults().first().map(|fault| fault.site.step))
+        };
+        let mut groups: Vec<Vec<&Failure>> = Vec::new();
+        for failure in &self.failures {
+            // What fails with no fault fails with any.
+            let is_home = |group: &&mut Vec<&Failure>| {
+                key(group[0]) == key(failure) || key(group[0]) == (failure.rule, None)
+            };
+            match groups.iter_mut().find(is_home) {
+                Some(group) => group.push(failure),
+                None => groups.push(vec![failure]),
+            }
+        }
+        groups
+    }
+
+    fn summary(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { driver, version, counts, seconds, .. } = self;
+        let cut_short = match self.ending {
+            Ending::Complete => None,
+            Ending::FailedWithoutFaults => Some("Faults are injected once it passes without them"),
+            Ending::Hung => Some("The test stopped at the first case that hung"),
+            Ending::Litter => Some("The test stopped, so as to leave no more behind"),
+            Ending::Interrupted => Some("The test was interrupted"),
+        };
+        cut_short.iter().try_for_each(|why| writeln!(f, "{why}."))?;
+        if counts.missed > 0 {
+            let missed = plural(counts.missed, "case");
+            writeln!(f, "In {missed} the driver took another path each time, and the fault missed.")?;
+        }
+        let ran = plural(counts.cases - counts.not_run, "case");
+        let landed = plural(counts.faults_landed, "fault");
+        let test = if self.depth == Depth::Quick { "the quick crash test" } else { "the crash test" };
+        match (self.passed, counts.failed) {
+            (true, _) => write!(f, "PASSED: {driver} {version} passed {test}: {ran}"),
+            (false, 0) => write!(f, "INCOMPLETE: {driver} {version} did not finish {test}: {ran}"),
+            (false, failed) => write!(f, "FAILED: {driver} {version} failed {test}: {failed} of {ran}"),
+        }?;
+        write!(f, ", {landed} landed, {seconds:.1} s")
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "FAIL {}: {}", self.rule, self.message)?;
+        writeln!(f, "  Rule: {}", self.statement)?;
+        writeln!(f, "  Case: {}", describe(&self.of))?;
+        writeln!(f, "  Calls:")?;
+        self.calls.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
+        if !self.backtrace.is_empty() {
+            let place = if self.rule == Rule::NoCrash { "crash" } else { "injected fault" };
+            writeln!(f, "  Backtrace of the {place}:")?;
+            for (depth, frame) in self.backtrace.iter().take(MAX_FRAMES).enumerate() {
+                writeln!(f, "    {depth:>2}: {frame}")?;
+            }
+        }
+        writeln!(f, "  Replay: {}", self.replay)
+    }
+}
+
+fn describe(case: &Case) -> String {
+    let faults = case.faults().iter().map(|fault| {
+        let kind = match fault.kind {
+            FaultKind::Trap => "a trap",
+            FaultKind::Restart => "a host restart",
+            FaultKind::Error => "an error",
+        };
+        format!("{kind} {} {} in {}", fault.site.when, fault.site.import.name, fault.site.step)
+    });
+    let trial = match case.trial {
+        Trial::Recording => "no fault".to_owned(),
+        Trial::Repeats => "no fault, and each call repeated".to_owned(),
+        Trial::Faults(_) => faults.collect::<Vec<_>>().join(", then "),
+    };
+    format!("{}, with {trial}", case.lifecycle.title())
+}

@@ -1,0 +1,197 @@
+//! Where a fault can land, named so that it is found again in another run.
+
+use std::fmt;
+
+use outrigger_runner::{Failure, HostCall};
+use serde::Serialize;
+
+/// The part of a lifecycle that a host call belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Step {
+    Start,
+    /// The new build's `recover`, during a swap.
+    Swap,
+    Recover,
+    Wait,
+    Follow,
+    Stop,
+    Force,
+    WaitAfterStop,
+    /// `follow`, once the workload has been stopped or has exited.
+    Drain,
+    Destroy,
+}
+
+impl Step {
+    /// Whether the call may loop for as long as the workload runs.
+    pub fn may_block(self) -> bool {
+        !matches!(self, Self::Start | Self::Swap | Self::Recover | Self::Destroy)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum When {
+    Before,
+    After,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FaultKind {
+    Trap,
+    Restart,
+    /// Before: the host call fails and has no effect. After: it has its effect, and fails.
+    Error,
+}
+
+macro_rules! display_as_serialized {
+    ($($name:ty),+) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )+};
+}
+display_as_serialized!(Step, When, FaultKind);
+
+/// What a host call can do to the world.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Effect {
+    /// It cannot fail, and the driver alone sees its result.
+    None,
+    /// `process.status`, or a GET.
+    Looks,
+    Logs,
+    Checkpoints,
+    ChangesFile,
+    /// Whatever could start or end a workload.
+    Acts,
+}
+
+impl Effect {
+    pub fn is_change(self) -> bool {
+        matches!(self, Self::Checkpoints | Self::ChangesFile | Self::Acts)
+    }
+}
+
+/// One host call, with `$TASK_ID` and `$TASK_DIR` in place of what differs between cases.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Import {
+    pub name: &'static str,
+    pub detail: String,
+    /// The detail without the ids, counters and times that the driver or an engine made up.
+    pub shape: String,
+    pub effect: Effect,
+}
+
+impl Import {
+    pub fn new(call: &HostCall, detail: String) -> Self {
+        let method = detail.split(' ').next();
+        let effect = match call.name {
+            _ if call.failure == Failure::Impossible => Effect::None,
+            "process.status" => Effect::Looks,
+            "http.request" if matches!(method, Some("GET" | "HEAD" | "OPTIONS")) => Effect::Looks,
+            "task.write-log" => Effect::Logs,
+            "task.checkpoint" => Effect::Checkpoints,
+            name if name.starts_with("file.") => Effect::ChangesFile,
+            _ => Effect::Acts,
+        };
+        Self { name: call.name, shape: shape(&detail), detail, effect }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.shape == other.shape
+    }
+
+    pub fn is_request(&self) -> bool {
+        self.name == "http.request"
+    }
+
+    /// Whether it reaches something that the host cannot see into.
+    pub fn is_remote(&self) -> bool {
+        self.is_request() || self.name == "process.run"
+    }
+
+    /// The name and command line of the process that it spawns.
+    pub fn spawned(&self) -> Option<(&str, &str)> {
+        let parts = self.detail.split_once(": ").unwrap_or((&self.detail, ""));
+        (self.name == "process.spawn").then_some(parts)
+    }
+}
+
+impl fmt::Display for Import {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)?;
+        if self.detail.is_empty() { Ok(()) } else { write!(f, " {}", self.detail) }
+    }
+}
+
+/// Replaces each word that has a digit in it with `*`.
+pub(crate) fn shape(text: &str) -> String {
+    let mut shape = String::with_capacity(text.len());
+    for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric()) {
+        let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        shape.push_str(if word.contains(|c: char| c.is_ascii_digit()) { "*" } else { word });
+        shape.push_str(&piece[word.len()..]);
+    }
+    shape
+}
+
+/// A host call's place within a call to the driver. It does not depend on how often a loop that
+/// only looks has gone round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Place {
+    /// How many changes the call had made.
+    pub changes: usize,
+    /// How many like it there had been since the last change.
+    pub alike: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Site {
+    pub step: Step,
+    pub import: Import,
+    pub place: Place,
+    pub when: When,
+}
+
+impl Site {
+    pub fn is_same_call(&self, other: &Self) -> bool {
+        self.step == other.step && self.place == other.place && self.import.is_like(&other.import)
+    }
+}
+
+/// A fault and its site.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Injection {
+    pub site: Site,
+    /// Tells it from the step's other host calls of the same name. From 1.
+    pub number: usize,
+    /// Where the site came among those of its recording.
+    pub position: usize,
+    pub kind: FaultKind,
+}
+
+/// Its part of a case's id. A shell needs no quotes for it.
+impl fmt::Display for Injection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Site { step, import, when, .. } = &self.site;
+        write!(f, "{step}/{}/{}/{}-{when}", import.name, self.number, self.kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn made_up_ids_and_times_do_not_count_in_a_shape() {
+        let request = |id, time| shape(&format!("GET /containers/{id}/logs?since={time}&é"));
+        assert_eq!(request("9f2c", "17"), "GET /containers/*/logs?since=*&é");
+        assert_eq!(request("9f2c", "17"), request("ab31ff", "1798000000"));
+        assert_ne!(shape("POST /containers/9f2c/start"), shape("POST /containers/9f2c/kill"));
+    }
+}

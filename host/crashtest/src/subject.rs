@@ -1,0 +1,167 @@
+//! The driver under test, compiled once, with its spec.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use outrigger_jobspec::{Source, TestSpec};
+use outrigger_model::driver::{IMAGE_FS, NodeReport};
+use outrigger_model::grants::DriverOptions;
+use outrigger_model::job::{
+    DelayFunction, Group, Job, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, Task,
+};
+use outrigger_model::resolve::{self, Filesystem, Node, Site};
+use outrigger_model::{Signal, TaskSpec};
+use outrigger_runner::{Component, Driver, Loader, inherited_env};
+
+use crate::Options;
+use crate::lifecycle::{Build, Course, Lifecycle, Workload};
+use crate::witness::Probe;
+
+pub(crate) const DEFAULT_SPEC: &str = "driver-test.hcl";
+const JOB: &str = "crash-test";
+/// The test decides when a graceful stop has had its time.
+const KILL_TIMEOUT: Duration = Duration::from_mins(10);
+
+/// A driver that is ready for the test.
+pub struct Subject {
+    pub(crate) options: Options,
+    pub(crate) digest: String,
+    pub(crate) spec: TestSpec,
+    pub(crate) probe: Option<Probe>,
+    new: Loaded,
+    old: Option<Loaded>,
+}
+
+pub(crate) struct Loaded {
+    pub driver: Arc<dyn Driver>,
+    /// Its first healthy fingerprint, which serves for all cases.
+    pub healthy: OnceLock<NodeReport>,
+}
+
+impl Subject {
+    /// Compiles the builds, and checks the spec, the grants and the probe.
+    pub async fn load(options: Options, loader: &dyn Loader) -> Result<Self> {
+        let component = Component::read(&options.component)?;
+        let spec = read_spec(&options)?;
+        options.driver.grants.iter().try_for_each(|grants| loader.check_grants(grants))?;
+        let new = Loaded::new(loader, &component, &options.component, &spec).await?;
+        let old = match &options.from {
+            Some(path) => Some(Loaded::new(loader, &Component::read(path)?, path, &spec).await?),
+            None => None,
+        };
+        let probe = match &spec.probe {
+            Some(argv) => Some(Probe::new(argv.clone()).await?),
+            None => None,
+        };
+        Ok(Self { options, digest: component.digest().to_owned(), spec, probe, new, old })
+    }
+
+    pub(crate) fn build(&self, build: Build) -> &Loaded {
+        self.old.as_ref().filter(|_| build == Build::Old).unwrap_or(&self.new)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.new.driver.description().name
+    }
+
+    pub(crate) fn driver_options(&self) -> &DriverOptions {
+        &self.options.driver
+    }
+
+    pub(crate) fn first_builds(&self) -> impl Iterator<Item = Build> {
+        [Build::New].into_iter().chain(self.old.as_ref().map(|_| Build::Old))
+    }
+
+    /// The task as a job would give it, with its environment and interpolation.
+    pub(crate) fn task(&self, lifecycle: Lifecycle, alloc_dir: &Path) -> Result<TaskSpec> {
+        let config = match lifecycle.workload() {
+            Workload::Exits => &self.spec.exits,
+            Workload::RunsForever => &self.spec.runs_forever,
+        };
+        let (interval, delay) = (Duration::ZERO, Duration::ZERO);
+        let defaults = TaskSpec::new(JOB, self.name(), config.clone(), alloc_dir.to_owned());
+        let task = Task {
+            name: "task".to_owned(),
+            driver: defaults.driver,
+            config: defaults.config,
+            env: BTreeMap::new(),
+            meta: BTreeMap::new(),
+            constraints: Vec::new(),
+            user: None,
+            resources: defaults.resources,
+            logs: defaults.logs,
+            restart: RestartPolicy { attempts: 0, interval, delay, mode: RestartMode::Fail },
+            kill_signal: (lifecycle.course == Course::Sigterm).then_some(Signal::TERM),
+            kill_timeout: KILL_TIMEOUT,
+            shutdown_delay: Duration::ZERO,
+            templates: Vec::new(),
+        };
+        let group = Group {
+            name: JOB.to_owned(),
+            count: 1,
+            meta: BTreeMap::new(),
+            constraints: Vec::new(),
+            ports: Vec::new(),
+            reschedule: ReschedulePolicy {
+                attempts: Some(0),
+                interval,
+                delay,
+                delay_function: DelayFunction::Constant,
+                max_delay: delay,
+            },
+            shutdown_delay: Duration::ZERO,
+            tasks: Vec::new(),
+        };
+        let job = Job {
+            name: JOB.to_owned(),
+            kind: JobKind::Batch,
+            meta: BTreeMap::new(),
+            constraints: Vec::new(),
+            periodic: None,
+            groups: Vec::new(),
+        };
+        let in_image = self.build(lifecycle.first_build).driver.description().has_feature(IMAGE_FS);
+        let site = Site {
+            alloc: &defaults.alloc,
+            index: 0,
+            alloc_dir,
+            launch: None,
+            ports: &[],
+            node: &Node::default(),
+            inherited: &inherited_env(),
+            filesystem: if in_image { Filesystem::Image } else { Filesystem::Host },
+        };
+        resolve::task_spec(&job, &group, &task, &site).context("cannot use the spec")
+    }
+}
+
+impl Loaded {
+    async fn new(
+        loader: &dyn Loader,
+        component: &Component,
+        path: &Path,
+        spec: &TestSpec,
+    ) -> Result<Self> {
+        let driver = loader.load(component).await;
+        let driver = driver.with_context(|| format!("cannot load {}", path.display()))?;
+        spec.check_configs(&driver.description().task_schema)
+            .with_context(|| format!("the spec does not fit {}", path.display()))?;
+        Ok(Self { driver, healthy: OnceLock::new() })
+    }
+}
+
+fn read_spec(options: &Options) -> Result<TestSpec> {
+    let beside: PathBuf = options.component.with_file_name(DEFAULT_SPEC);
+    if options.spec.is_none() && !beside.exists() {
+        bail!(
+            "there is no {}. The test needs a spec that says how to ask this driver for its two \
+             workloads: write one there, or name one with --spec. For a process driver:\n\n{}",
+            beside.display(),
+            include_str!("../../../drivers/raw-exec/driver-test.hcl").trim_end(),
+        );
+    }
+    Ok(TestSpec::parse(Source::read(options.spec.as_ref().unwrap_or(&beside))?)?)
+}
