@@ -118,7 +118,8 @@ impl Campaign {
 
     /// A second fault is found by running the case of its first.
     fn is_needed(&self, case: &Case) -> bool {
-        self.is_selected(case) || self.selection().is_some_and(|it| it.starts_with(&format!("{case}+")))
+        self.is_selected(case)
+            || self.selection().is_some_and(|it| it.starts_with(&format!("{case}+")))
     }
 
     fn setting_for(&self, case: &Case, patience: Patience, aim: Aim) -> Setting {
@@ -172,7 +173,8 @@ impl Campaign {
     fn accept_recordings(&mut self, mut runs: Vec<Run>) {
         for run in &mut runs {
             let profile = self.setting_for(&run.case, self.setting.patience, Aim::Exact).profile;
-            let mut judge = Judge::new(profile, run.case.lifecycle, self.setting.subject.spec.exit_code);
+            let mut judge =
+                Judge::new(profile, run.case.lifecycle, self.setting.subject.spec.exit_code);
             let verdict = run.journal.entries.iter().try_for_each(|it| judge.see(&run.journal, it));
             if let (Err(violation), Halt::Over | Halt::Broken(_)) = (verdict, &run.halt) {
                 run.halt = Halt::Broken(violation);
@@ -220,7 +222,8 @@ impl Campaign {
         loop {
             while self.is_going_on() && in_doubt.is_empty() && running.len() < jobs {
                 let Some(Queued { case, misses }) = self.queue.pop_front() else { break };
-                let setting = self.setting_for(&case, self.setting.patience.among(jobs), AIMS[misses]);
+                let setting =
+                    self.setting_for(&case, self.setting.patience.among(jobs), AIMS[misses]);
                 running.spawn(async move { (case::run(case, setting).await, misses) });
             }
             match running.join_next().await {

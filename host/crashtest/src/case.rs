@@ -115,7 +115,8 @@ impl Script<'_> {
             Course::Exit => {}
             Course::Away => self.leave().await?,
             Course::Stop | Course::Sigterm => {
-                let stop = Stop::graceful(&spec, "the crash test", Timestamp::now(), Duration::ZERO);
+                let stop =
+                    Stop::graceful(&spec, "the crash test", Timestamp::now(), Duration::ZERO);
                 self.stop_gracefully(stop).await?;
             }
             Course::Force | Course::Refused => self.force().await?,
@@ -131,8 +132,9 @@ impl Script<'_> {
         let limit = self.host.patience().brief(&stage.profile);
         let is_steady = |state: &State, _: &Status| {
             let wait = state.current_wait().filter(|wait| wait.build == Build::New);
-            wait.is_some_and(|wait| wait.reply().is_some() || (wait.is_open() && stage.profile.wait_blocks))
-                && !stage.is_armed_for(state, &[Step::Wait, Step::Follow])
+            wait.is_some_and(|wait| {
+                wait.reply().is_some() || (wait.is_open() && stage.profile.wait_blocks)
+            }) && !stage.is_armed_for(state, &[Step::Wait, Step::Follow])
         };
         self.host.wait(limit, is_steady).await?;
         let has_open_call = |state: &State| state.journal.calls.iter().any(|call| call.is_open());
@@ -187,7 +189,8 @@ impl Script<'_> {
             (state.judge.has_idle_stop(&state.journal), !state.is_stop_under_way(), main)
         });
         if is_idle {
-            let message = "a graceful `stop` succeeded without doing anything, and the workload ran on";
+            let message =
+                "a graceful `stop` succeeded without doing anything, and the workload ran on";
             return Err(Halt::Broken(Rule::StopStops.broken(message)));
         }
         let keeps_failing = stage.read(|state| {
@@ -198,7 +201,8 @@ impl Script<'_> {
             // The signal is not what holds things up.
             return self.host.demand(|_, _| false).await;
         }
-        let (Some(main), Some(task), Course::Sigterm) = (main, &context.task, stage.lifecycle().course)
+        let (Some(main), Some(task), Course::Sigterm) =
+            (main, &context.task, stage.lifecycle().course)
         else {
             return Ok(());
         };
@@ -250,8 +254,9 @@ impl Script<'_> {
             stage.cue(Cue::Swap);
             let (runner, name) = (self.host.runner()?.clone(), stage.subject.name().to_owned());
             let options = stage.subject.driver_options().clone();
-            let swap =
-                async move { runner.swap(&name, token(Build::New), options, SwapMode::Commit).await };
+            let swap = async move {
+                runner.swap(&name, token(Build::New), options, SwapMode::Commit).await
+            };
             let refusal = match self.host.carry_out(swap).await? {
                 Some(Ok(report)) if report.result == SwapResult::Swapped => {
                     stage.cue(Cue::Swapped);

@@ -224,7 +224,8 @@ impl Journal {
             }
             Entry::Passed(Passage { site, is_repeat, .. }) => {
                 let is_news = !is_repeat && site.import.effect != Effect::None;
-                return (is_news && site.when == When::Before).then(|| format!("  {}", site.import));
+                return (is_news && site.when == When::Before)
+                    .then(|| format!("  {}", site.import));
             }
             Entry::Answered(call) => format!("  -> {}", Said(self.calls[*call].answer()?)),
             Entry::Looked(look) => match look.remains() {

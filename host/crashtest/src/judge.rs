@@ -204,7 +204,8 @@ impl Judge {
         if let Err(CallError::Crash(crash)) = answer {
             let kind = call.kind();
             if !answered.had_fault {
-                let violation = Rule::NoCrash.broken(format!("`{}` crashed: {crash}", call.request));
+                let violation =
+                    Rule::NoCrash.broken(format!("`{}` crashed: {crash}", call.request));
                 return Err(Violation { backtrace: crash.backtrace.clone(), ..violation });
             }
             let mut faults = journal.passages().filter(|it| it.call == index && it.fault.is_some());
@@ -248,7 +249,8 @@ impl Judge {
         self.see_look(wait.after)?;
         match self.truth(wait.after) {
             Truth::Running => {
-                Err(Rule::TrueExit.broken(format!("{wait}, but {}", self.proof_of_life(wait.after))))
+                Err(Rule::TrueExit
+                    .broken(format!("{wait}, but {}", self.proof_of_life(wait.after))))
             }
             _ => self.see_exit(wait, exit),
         }
@@ -259,7 +261,9 @@ impl Judge {
             return Ok(());
         }
         Err(match self.truth(&stop.call.before) {
-            Truth::Ended => Rule::Repeatable.broken(format!("{stop} for a workload that had ended")),
+            Truth::Ended => {
+                Rule::Repeatable.broken(format!("{stop} for a workload that had ended"))
+            }
             _ if self.stops > 1 => Rule::Repeatable
                 .broken(format!("{stop} when it was repeated"))
                 .resting_on(Evidence::Error),
@@ -307,7 +311,8 @@ impl Judge {
     /// `sweep`, `sample` and the like.
     fn see_bystander(&self, call: &Answered<'_>) -> Verdict {
         let (before, after) = (call.call.before.remains(), call.after.remains());
-        if call.call.asker == Asker::Test && self.should_be_running() && after.len() < before.len() {
+        if call.call.asker == Asker::Test && self.should_be_running() && after.len() < before.len()
+        {
             let lost: Vec<_> = before.into_iter().filter(|it| !after.contains(it)).collect();
             let (kind, lost) = (call.call.kind(), lost.join(", "));
             let hint = match kind {

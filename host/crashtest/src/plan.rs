@@ -116,7 +116,8 @@ impl Planner {
                 reply => format!("{:?}", reply.map(std::mem::discriminant)),
             };
             // How often `unavailable` was answered is a matter of timing.
-            let line = format!(" | {} {said} {} {}", call.request, site.import.name, site.import.shape);
+            let line =
+                format!(" | {} {said} {} {}", call.request, site.import.name, site.import.shape);
             if !key.contains(&line) {
                 key += &line;
             }
@@ -223,7 +224,8 @@ fn recovery(journal: &Journal, landing: usize) -> Vec<&Passage> {
     let is_end = |entry: &Entry| {
         let Entry::Answered(index) = entry else { return false };
         let call = &journal.calls[*index];
-        let is_retried_later = call.kind() == CallKind::Follow && fault.fault != Some(FaultKind::Restart);
+        let is_retried_later =
+            call.kind() == CallKind::Follow && fault.fault != Some(FaultKind::Restart);
         let has_succeeded = match call.reply() {
             Some(Reply::Recovery(Recovery::Gone(_))) | None => false,
             Some(Reply::Destruction(Destruction::Leaked(_))) => false,

@@ -65,15 +65,15 @@ pub(crate) struct Recording<'a> {
 
 impl Profile {
     pub fn of(recordings: &[Recording<'_>], exit_code: i32) -> Self {
-        let journal = |course| recordings.iter().find(|it| it.course == course).map(|it| it.journal);
+        let journal =
+            |course| recordings.iter().find(|it| it.course == course).map(|it| it.journal);
         let journals = || recordings.iter().map(|it| it.journal);
         let (exit, force) = (journal(Course::Exit), journal(Course::Force));
         let starts = [(Workload::Exits, exit), (Workload::RunsForever, force)];
         let starts = starts.into_iter().filter_map(|(it, journal)| Some((it, Start::of(journal?))));
         let things = journals().flat_map(Journal::all_looks).flat_map(|look| &look.things);
-        let imports = |kind| {
-            journals().flat_map(move |it| it.passages_in(kind)).map(|it| &it.site.import)
-        };
+        let imports =
+            |kind| journals().flat_map(move |it| it.passages_in(kind)).map(|it| &it.site.import);
         let requests = |kind| imports(kind).filter(|import| import.is_request());
         let looks_by_get = requests(CallKind::Wait).any(|it| it.effect == Effect::Looks);
         let changing_posts = [CallKind::Start, CallKind::Stop]

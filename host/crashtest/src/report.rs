@@ -159,10 +159,6 @@ impl Report {
         self.passed
     }
 
-    pub fn was_interrupted(&self) -> bool {
-        self.ending == Ending::Interrupted
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.cases.is_empty()
     }
@@ -202,7 +198,8 @@ impl Report {
             Err(CallError::Crash(crash)) if !crash.backtrace.is_empty() => Some(&crash.backtrace),
             _ => None,
         });
-        let frames = injected.filter(|_| violation.rule != Rule::NoCrash).unwrap_or(&violation.backtrace);
+        let frames =
+            injected.filter(|_| violation.rule != Rule::NoCrash).unwrap_or(&violation.backtrace);
         Failure {
             case: run.case.to_string(),
             rule: violation.rule,
@@ -226,7 +223,12 @@ impl Report {
             failed: count(Verdict::Failed),
             missed: count(Verdict::Missed),
             not_run: count(Verdict::NotRun),
-            faults_landed: self.cases.iter().flat_map(|it| &it.faults).filter(|it| it.landed).count(),
+            faults_landed: self
+                .cases
+                .iter()
+                .flat_map(|it| &it.faults)
+                .filter(|it| it.landed)
+                .count(),
         };
         self.warnings.sort();
         self.warnings.dedup();

@@ -99,7 +99,8 @@ impl Stage {
     }
 
     pub async fn until(&self, holds: impl FnMut(&State) -> bool) {
-        let _sender_is_in_self = self.state.subscribe().wait_for(holds).await;
+        // The sender is in `self`, so this cannot fail.
+        let _ = self.state.subscribe().wait_for(holds).await;
     }
 
     pub fn cue(&self, cue: Cue) {
@@ -153,7 +154,8 @@ impl State {
 
     /// Whether the call that the latest fault landed in has yet to return.
     pub fn is_unwinding(&self) -> bool {
-        let struck = self.journal.passages().filter(|it| it.fault == Some(FaultKind::Restart)).last();
+        let struck =
+            self.journal.passages().filter(|it| it.fault == Some(FaultKind::Restart)).last();
         struck.is_some_and(|passage| self.journal.calls[passage.call].is_open())
     }
 

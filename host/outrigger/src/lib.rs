@@ -7,11 +7,13 @@
 #![doc = include_str!("../../../examples/embed.rs")]
 //! ```
 
+mod crash_test;
 mod error;
 mod grants;
 mod host;
 mod task;
 
+pub use crash_test::{CrashReport, CrashTest};
 pub use error::Error;
 pub use grants::Grants;
 pub use host::Host;

@@ -20,7 +20,8 @@ pub(super) fn was_denied(run: &Run) -> bool {
 pub(super) fn missing(runs: &[Run]) -> Option<String> {
     let denials: BTreeSet<String> = runs.iter().flat_map(denials).collect();
     let flags = denials.iter().flat_map(|denial| denial.split(REMEDY.0).skip(1));
-    let flags: BTreeSet<&str> = flags.filter_map(|rest| Some(rest.split_once(REMEDY.1)?.0)).collect();
+    let flags: BTreeSet<&str> =
+        flags.filter_map(|rest| Some(rest.split_once(REMEDY.1)?.0)).collect();
     if flags.is_empty() {
         return None;
     }

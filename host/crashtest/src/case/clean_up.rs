@@ -78,14 +78,15 @@ impl TestHost {
 
 async fn destroy_with(driver: &dyn Driver, context: &Call, handle: Option<Handle>) {
     let call = |kind| Call { kind, cpu_limit: COURTESY, ..context.clone() };
-    let handle = match timeout(COURTESY, driver.recover(call(CallKind::Recover), handle.clone())).await {
-        Ok(Ok(Recovery::Reattached(found))) => {
-            let stop = driver.stop(call(CallKind::Stop), found.clone(), StopRequest::Force);
-            let _destroy_follows = timeout(COURTESY, stop).await;
-            Some(found)
-        }
-        _ => handle,
-    };
+    let handle =
+        match timeout(COURTESY, driver.recover(call(CallKind::Recover), handle.clone())).await {
+            Ok(Ok(Recovery::Reattached(found))) => {
+                let stop = driver.stop(call(CallKind::Stop), found.clone(), StopRequest::Force);
+                let _destroy_follows = timeout(COURTESY, stop).await;
+                Some(found)
+            }
+            _ => handle,
+        };
     while is_unavailable(&driver.destroy(call(CallKind::Destroy), handle.clone()).await) {
         sleep(Duration::from_millis(200)).await;
     }

@@ -95,7 +95,9 @@ impl TestHost {
         if let Some(health) = loaded.as_ref().and_then(|driver| driver.health())
             && *health != Health::Healthy
         {
-            return Err(Halt::Trouble(format!("the driver's fingerprint says that it is {health}")));
+            return Err(Halt::Trouble(format!(
+                "the driver's fingerprint says that it is {health}"
+            )));
         }
         let attempt = Attempt::new(self.stage.task_id.clone(), spec, Timestamp::now());
         let stored = self.runner()?.store().write(|tx| tx.insert_attempt(attempt)).await;
@@ -189,9 +191,7 @@ impl TestHost {
         let is_put_off =
             journal.calls.iter().rev().find_map(DriverCall::answer).is_some_and(is_unavailable);
         let spec_exit = Termination::Code(stage.subject.spec.exit_code);
-        let is_done = |(_, it): &(String, ProcessState)| {
-            matches!(it, ProcessState::Exited(exit) if exit.termination == spec_exit)
-        };
+        let is_done = |(_, it): &(String, ProcessState)| matches!(it, ProcessState::Exited(exit) if exit.termination == spec_exit);
         let still_runs = stage.lifecycle().workload() == Workload::Exits
             && !is_starting
             && !look.running().is_empty()
@@ -233,10 +233,14 @@ impl TestHost {
                 match (&state.halt, state.host) {
                     (Some(halt), _) => return Err(halt.clone()),
                     _ if self.interrupt.is_cancelled() => return Err(Halt::Interrupted),
-                    (_, Host::Up) if status.as_ref().is_some_and(is_over) => return Err(Halt::Over),
+                    (_, Host::Up) if status.as_ref().is_some_and(is_over) => {
+                        return Err(Halt::Over);
+                    }
                     (_, Host::Up) if holds(&state, status.as_ref()) => return Ok(Waited::Enough),
                     // The trap that goes with the host's death is still on its way.
-                    (_, Host::Dead) if state.is_unwinding() && Instant::now() < deadline => Host::Up,
+                    (_, Host::Dead) if state.is_unwinding() && Instant::now() < deadline => {
+                        Host::Up
+                    }
                     (_, host) => host,
                 }
             };

@@ -85,13 +85,16 @@ impl Judge {
     /// A graceful stop uses the job's signal, and no force.
     fn check_signal(&self, call: &Answered<'_>) -> Verdict {
         let is_direct = self.profile.main.is_some_and(|main| main.bears_exit);
-        let Some(Termination::Signal(signal)) = self.main_exit(call.after).map(|it| &it.termination)
+        let Some(Termination::Signal(signal)) =
+            self.main_exit(call.after).map(|it| &it.termination)
         else {
             return Ok(());
         };
         let message = match (self.lifecycle.course, *signal) {
             _ if self.ending != Some(Cue::StopGracefully) || !is_direct => return Ok(()),
-            (_, Signal::KILL) => "a graceful `stop` killed the workload, with all its time left".into(),
+            (_, Signal::KILL) => {
+                "a graceful `stop` killed the workload, with all its time left".into()
+            }
             (Course::Sigterm, signal) if signal != Signal::TERM => {
                 format!("the job asked for SIGTERM, but `stop` ended the workload with {signal}")
             }

@@ -14,7 +14,9 @@ impl Judge {
         let import = &passage.site.import;
         let is_change = match import.name {
             // The host denies these, so the attempt is what counts.
-            "process.spawn" | "process.signal" | "process.kill" => passage.site.when == When::Before,
+            "process.spawn" | "process.signal" | "process.kill" => {
+                passage.site.when == When::Before
+            }
             "http.request" => passage.took_effect() && self.is_changing_request(import),
             // A driver may keep a log of its own. An `open` is judged by what follows it.
             "file.append" | "file.open" => false,
@@ -41,7 +43,8 @@ impl Judge {
         check_opened_files(journal, index, recover)?;
         compare_with_last_answer(journal, index, recover)?;
         let (before, after) = (self.truth(&recover.call.before), self.truth(recover.after));
-        let lie = |why: &str| Err(Rule::RecoverTellsTheTruth.broken(format!("{recover}, but {why}")));
+        let lie =
+            |why: &str| Err(Rule::RecoverTellsTheTruth.broken(format!("{recover}, but {why}")));
         let recovery = match recover.answer {
             Ok(Reply::Recovery(recovery)) => recovery,
             _ if recover.is_unavailable() => return Ok(()),
@@ -121,7 +124,8 @@ impl Judge {
         match (&before.things, &after.things) {
             (Some(before), Some(after)) if is_at_rest && before.len() != after.len() => {
                 let (before, after) = (before.join(", "), after.join(", "));
-                let message = format!("the probe listed [{before}] before `recover`, and [{after}] after");
+                let message =
+                    format!("the probe listed [{before}] before `recover`, and [{after}] after");
                 changed(message).map_err(|violation| violation.resting_on(Evidence::Error))
             }
             _ => Ok(()),
@@ -151,11 +155,13 @@ fn compare_with_last_answer(journal: &Journal, index: usize, recover: &Answered<
         && last.build == recover.call.build
         && last.request.handle == recover.call.request.handle;
     match (last.answer(), recover.answer) {
-        (Some(first @ Ok(Reply::Recovery(Recovery::Gone(Some(exit))))), Ok(Reply::Recovery(now)))
-            if is_repeat
-                && exit.was_seen()
-                && !recover.had_fault
-                && !matches!(now, Recovery::Gone(Some(it)) if it.was_seen()) =>
+        (
+            Some(first @ Ok(Reply::Recovery(Recovery::Gone(Some(exit))))),
+            Ok(Reply::Recovery(now)),
+        ) if is_repeat
+            && exit.was_seen()
+            && !recover.had_fault
+            && !matches!(now, Recovery::Gone(Some(it)) if it.was_seen()) =>
         {
             let (first, second) = (Said(first), Said(recover.answer));
             let message = format!("`recover` answered `{first}`, and when asked again, `{second}`");

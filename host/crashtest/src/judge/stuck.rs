@@ -30,9 +30,12 @@ impl Judge {
         let mut run = journal.calls.iter().rev().take_while(|call| call.kind() == kind).take(2);
         let answered = run.find(|call| call.answer().is_some());
         let is_put_off = |call: &&DriverCall| {
-            !last.is_open() || call.reply().is_none() || (call.has_reattached() && last.asker == call.asker)
+            !last.is_open()
+                || call.reply().is_none()
+                || (call.has_reattached() && last.asker == call.asker)
         };
-        let Some((call, answer)) = answered.filter(is_put_off).and_then(|it| Some((it, it.answer()?)))
+        let Some((call, answer)) =
+            answered.filter(is_put_off).and_then(|it| Some((it, it.answer()?)))
         else {
             let message = format!("`{}` gave no answer within {waited}", last.request);
             return Some(Rule::Answers.broken(message));
@@ -81,7 +84,8 @@ impl Judge {
                     false => "the spec says that the workload exits, but",
                 };
                 let wait = last_word(CallKind::Wait);
-                let message = format!("{workload} `wait` did not report it within {waited}: {wait}");
+                let message =
+                    format!("{workload} `wait` did not report it within {waited}: {wait}");
                 return Rule::TrueExit.broken(message);
             }
         };

@@ -101,7 +101,7 @@ impl Judge {
         }
         let recorded = self.profile.starts.get(&self.lifecycle.workload());
         let command = recorded.and_then(|start| start.commands.get(main.index));
-        let is_spawned = |command| self.spawned.iter().any(|(_, it)| shape(it) == *command);
+        let is_spawned = |command: &str| self.spawned.iter().any(|(_, it)| shape(it) == command);
         match command {
             Some(_) if look.processes.is_empty() => Truth::NeverStarted,
             Some(command) if look.processes.len() <= main.index && !is_spawned(command) => {

@@ -77,7 +77,9 @@ fn rows(findings: &[Finding]) -> Vec<Row<'_>> {
         match (column, finding.faults.len(), finding.result) {
             (Some(column), 1, _) => rows[at].cells[column] = cell(finding),
             (_, _, Verdict::Passed) => rows[at].seconds.0 += 1,
-            (_, _, Verdict::Failed) => rows[at].seconds = (rows[at].seconds.0 + 1, rows[at].seconds.1 + 1),
+            (_, _, Verdict::Failed) => {
+                rows[at].seconds = (rows[at].seconds.0 + 1, rows[at].seconds.1 + 1)
+            }
             _ => {}
         }
     }

@@ -9,7 +9,7 @@ use super::{Finding, Report, Verdict};
 
 impl Report {
     pub fn write_junit(&self, out: impl Write) -> io::Result<()> {
-        let mut xml = Writer::new_with_indent(out, b' ', 2);
+        let mut xml = Writer::new_with_indent(out, ' ', 2);
         xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         let name = format!("crash test of {}", self.driver);
         element(&mut xml, "testsuites", &name, &self.cases).write_inner_content(|xml| {

@@ -18,7 +18,8 @@ pub(super) fn command(options: &Options) -> String {
         flags.extend(grants.allow_read.iter().map(|dir| ("allow-read", text(dir))));
         flags.extend(grants.allow_write.iter().map(|dir| ("allow-write", text(dir))));
         flags.extend(grants.allow_http.iter().map(|origin| ("allow-http", origin.clone())));
-        let socket = |(host, path): (&String, &std::path::PathBuf)| format!("{host}={}", text(path));
+        let socket =
+            |(host, path): (&String, &std::path::PathBuf)| format!("{host}={}", text(path));
         flags.extend(grants.allow_socket.iter().map(|it| ("allow-socket", socket(it))));
     }
     for (key, value) in options.driver.settings.iter().flatten() {

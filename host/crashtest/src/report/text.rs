@@ -72,15 +72,21 @@ impl Report {
         cut_short.iter().try_for_each(|why| writeln!(f, "{why}."))?;
         if counts.missed > 0 {
             let missed = plural(counts.missed, "case");
-            writeln!(f, "In {missed} the driver took another path each time, and the fault missed.")?;
+            writeln!(
+                f,
+                "In {missed} the driver took another path each time, and the fault missed."
+            )?;
         }
         let ran = plural(counts.cases - counts.not_run, "case");
         let landed = plural(counts.faults_landed, "fault");
-        let test = if self.depth == Depth::Quick { "the quick crash test" } else { "the crash test" };
+        let test =
+            if self.depth == Depth::Quick { "the quick crash test" } else { "the crash test" };
         match (self.passed, counts.failed) {
             (true, _) => write!(f, "PASSED: {driver} {version} passed {test}: {ran}"),
             (false, 0) => write!(f, "INCOMPLETE: {driver} {version} did not finish {test}: {ran}"),
-            (false, failed) => write!(f, "FAILED: {driver} {version} failed {test}: {failed} of {ran}"),
+            (false, failed) => {
+                write!(f, "FAILED: {driver} {version} failed {test}: {failed} of {ran}")
+            }
         }?;
         write!(f, ", {landed} landed, {seconds:.1} s")
     }

@@ -15,6 +15,12 @@ pub enum Command {
     /// Build a driver's folder into driver.wasm
     #[command(after_help = examples!("driver build", "driver build mine"))]
     Build(authoring::build::Args),
+    /// Crash a driver at every step, and check that no task is lost, doubled or misreported
+    #[command(after_help = examples!(
+        "driver test driver.wasm --allow-spawn '*'",
+        "driver test new.wasm --from old.wasm --junit results.xml --allow-spawn '*'",
+    ))]
+    Test(super::driver_test::Args),
 }
 
 impl Command {
@@ -22,6 +28,7 @@ impl Command {
         match self {
             Self::New(args) => authoring::new::run(&args).map(done),
             Self::Build(args) => authoring::build::run(&args).map(done),
+            Self::Test(args) => args.run(),
         }
     }
 }

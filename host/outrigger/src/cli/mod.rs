@@ -2,6 +2,7 @@
 
 pub mod data_dir;
 mod driver;
+mod driver_test;
 pub mod grants;
 pub mod logging;
 mod nomad;

@@ -1,0 +1,143 @@
+//! `outrigger driver test`: the crash test.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use outrigger_crashtest::{Depth, Options, Progress, Report, Subject};
+use outrigger_sandbox::Sandbox;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::grants::GrantFlags;
+use super::logging::{self, LogFormat};
+use super::output::{self, Format};
+use super::{progress, runtime};
+
+/// Where stderr is not a terminal, progress is a line at most this often.
+const LINE_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The driver's component
+    #[arg(value_name = "FILE.wasm")]
+    component: PathBuf,
+    /// How to ask the driver for its workloads [default: driver-test.hcl beside the component]
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    /// Also start tasks on this earlier build, and swap them to the new one
+    #[arg(long, value_name = "OLD.wasm")]
+    from: Option<PathBuf>,
+    /// Run only the case with this id, and show its calls. 'stop:*' is all that begin with stop:
+    #[arg(long, value_name = "ID")]
+    case: Option<String>,
+    /// Of the faults that leave the same state behind, inject only one. For slow engines
+    #[arg(long)]
+    quick: bool,
+    /// How many cases run at once [default: 4 or 8 for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Also write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        // The runner's warnings about injected crashes would bury the report.
+        logging::start(LogFormat::Text, "off");
+        let Self { component, spec, from, case, quick, jobs, junit, format, grants } = self;
+        let depth = if quick { Depth::Quick } else { Depth::Full };
+        let driver = grants.into_options();
+        // Now, so that a bad path costs no test and no stale results survive an error.
+        let junit = junit.map(|path| {
+            let failed = format!("cannot write {}", path.display());
+            File::create(&path).context(failed.clone()).map(|file| (file, failed))
+        });
+        let junit = junit.transpose()?;
+        let report =
+            runtime::host(test(Options { component, spec, from, driver, case, depth, jobs }))?;
+        format.show(&report, Report::to_string)?;
+        if let Some((file, failed)) = junit {
+            report.write_junit(BufWriter::new(file)).context(failed)?;
+        }
+        Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+async fn test(options: Options) -> Result<Report> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let mut int = listen(SignalKind::interrupt())?;
+    let (mut term, mut hup) = (listen(SignalKind::terminate())?, listen(SignalKind::hangup())?);
+    let mut signalled = async || {
+        tokio::select! { _ = int.recv() => {}, _ = term.recv() => {}, _ = hup.recv() => {} }
+    };
+
+    let sandbox = Sandbox::new(Sandbox::default_cache_dir())?;
+    let compiling = format!("Compiling {}", options.component.display());
+    let subject = tokio::select! {
+        subject = progress::during(&compiling, Subject::load(options, &sandbox)) => subject?,
+        () = signalled() => bail!("interrupted"),
+    };
+
+    let (progress, mut changes) = watch::channel(Progress::default());
+    let (interrupt, mut meter) = (CancellationToken::new(), Meter::new());
+    let mut test = pin!(subject.test(progress, interrupt.clone()));
+    loop {
+        tokio::select! {
+            report = &mut test => return report,
+            Ok(()) = changes.changed() => meter.show(&changes.borrow_and_update().clone()),
+            () = signalled() => {
+                meter.bar.suspend(|| output::note("Interrupted: cleaning up..."));
+                interrupt.cancel();
+            }
+        }
+    }
+}
+
+/// A bar on a terminal, and otherwise a line now and then.
+struct Meter {
+    bar: ProgressBar,
+    last_line: Option<(String, Instant)>,
+}
+
+impl Meter {
+    fn new() -> Self {
+        let style = ProgressStyle::with_template("{spinner} {msg} ({elapsed}) {wide_bar}");
+        let bar = ProgressBar::new(1)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        Self { bar, last_line: None }
+    }
+
+    fn show(&mut self, Progress { doing, done, planned, failed }: &Progress) {
+        let line = match (planned, failed) {
+            (0, _) => doing.clone(),
+            (_, 0) => format!("{doing}: {done} of {planned} cases"),
+            _ => format!("{doing}: {done} of {planned} cases, {failed} failed"),
+        };
+        if io::stderr().is_terminal() {
+            self.bar.set_length((*planned).max(1) as u64);
+            self.bar.set_position(*done as u64);
+            return self.bar.set_message(line);
+        }
+        let is_fresh =
+            |(shown, at): &(String, Instant)| shown == doing && at.elapsed() < LINE_EVERY;
+        if !self.last_line.as_ref().is_some_and(is_fresh) {
+            output::note(line);
+            self.last_line = Some((doing.clone(), Instant::now()));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The crash test, for a driver's own Rust tests.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use outrigger_crashtest::{Options, Subject};
+use outrigger_sandbox::Sandbox;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Grants};
+
+/// What `outrigger driver test` does.
+///
+/// ```no_run
+/// use outrigger::{CrashTest, Grants};
+///
+/// let report = CrashTest::new("driver.wasm").grants(Grants::new().allow_spawn("*")).run()?;
+/// assert!(report.passed(), "{report}");
+/// # Ok::<(), outrigger::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CrashTest(Options);
+
+/// What a [`CrashTest`] found. It displays as the command prints it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CrashReport(outrigger_crashtest::Report);
+
+impl CrashTest {
+    /// A test of the component in this file, with no grants.
+    pub fn new(component: impl Into<PathBuf>) -> Self {
+        Self(Options { component: component.into(), ..Options::default() })
+    }
+
+    /// The spec file. The default is `driver-test.hcl` beside the component.
+    pub fn spec(self, spec: impl Into<PathBuf>) -> Self {
+        Self(Options { spec: Some(spec.into()), ..self.0 })
+    }
+
+    /// Also starts tasks on an earlier build, and swaps them to this one.
+    pub fn swap_from(self, old_component: impl Into<PathBuf>) -> Self {
+        Self(Options { from: Some(old_component.into()), ..self.0 })
+    }
+
+    /// The driver's grants and settings.
+    pub fn grants(self, grants: Grants) -> Self {
+        Self(Options { driver: grants.into_options(), ..self.0 })
+    }
+
+    /// Blocks until the test is over and has cleaned up. It brings its own threads, so it can be
+    /// called with or without a Tokio runtime.
+    ///
+    /// A driver that fails gives a report. An error means that the test could not be carried out.
+    pub fn run(self) -> Result<CrashReport, Error> {
+        let test = move || {
+            let runtime = tokio::runtime::Runtime::new()?;
+            runtime.block_on(async {
+                let sandbox = Sandbox::new(Sandbox::default_cache_dir())?;
+                let subject = Subject::load(self.0, &sandbox).await?;
+                subject.test(watch::Sender::default(), CancellationToken::new()).await
+            })
+        };
+        let report =
+            std::thread::spawn(test).join().unwrap_or_else(|it| std::panic::resume_unwind(it));
+        report.map(CrashReport).map_err(|error| Error::new(format_args!("{error:#}")))
+    }
+}
+
+impl CrashReport {
+    /// Whether the driver kept every rule in every case.
+    pub fn passed(&self) -> bool {
+        self.0.passed()
+    }
+}
+
+impl fmt::Display for CrashReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
