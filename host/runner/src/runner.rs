@@ -300,7 +300,10 @@ impl Inner {
         self.store.close().await;
         self.unfinished.lock().clear();
         self.keepers.close().await;
-        self.lock.lock().take();
+        // Closing is not enough: a child between `fork` and `exec` would hold the lock on.
+        if let Some(lock) = self.lock.lock().take() {
+            let _closing_follows = lock.unlock();
+        }
     }
 }
 
