@@ -71,11 +71,11 @@ impl Interceptor for Tap {
             Phase::Before => (self.memory.lock().begin(import, file_size), When::Before, None),
             Phase::After { error } => (self.memory.lock().end(&import)?, When::After, error),
         };
+        if when == When::Before && self.stage.read(|state| state.host == Host::Dead) {
+            return std::future::pending().await;
+        }
         let fault = self.stage.change(|state| {
             let call = &state.journal.calls[self.call];
-            if state.host == Host::Dead && when == When::Before {
-                return Some(FaultKind::Restart);
-            }
             if !call.is_open() {
                 return None;
             }
