@@ -21,7 +21,11 @@ pub fn all() -> Vec<Builtin> {
     let any = || vec![ANY.to_owned()];
     let allow_socket = [("docker".to_owned(), engine_socket())].into();
     vec![
-        builtin("raw_exec", RAW_EXEC, Grants { allow_spawn: any(), allow_user: any(), ..Grants::default() }),
+        builtin(
+            "raw_exec",
+            RAW_EXEC,
+            Grants { allow_spawn: any(), allow_user: any(), ..Grants::default() },
+        ),
         builtin("docker", DOCKER, Grants { allow_socket, ..Grants::default() }),
     ]
 }
@@ -31,7 +35,8 @@ fn engine_socket() -> PathBuf {
     let named = std::env::var("DOCKER_HOST").ok();
     let named = named.and_then(|host| Some(PathBuf::from(host.strip_prefix("unix://")?)));
     let rootless = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).into_iter();
-    let rootless = rootless.flat_map(|dir| [dir.join("docker.sock"), dir.join("podman/podman.sock")]);
+    let rootless =
+        rootless.flat_map(|dir| [dir.join("docker.sock"), dir.join("podman/podman.sock")]);
     let mut usual = rootless.chain([DOCKER_SOCKET.into(), "/run/podman/podman.sock".into()]);
     named
         .filter(|socket| socket.is_absolute())

@@ -2,7 +2,6 @@
 
 mod authoring;
 mod builtin;
-#[allow(dead_code)]
 mod cli;
 
 fn main() -> std::process::ExitCode {

@@ -44,6 +44,18 @@ impl DataDir {
         self.root.join("logs")
     }
 
+    /// Deletes it with all that it holds, once its runner has been demolished.
+    pub fn remove(&self) -> Result<(), Error> {
+        remove_tree(&self.root).map_err(|error| Error::io("remove", &self.root, &error))
+    }
+
+    /// Whether a host has used it, and none does now.
+    pub fn is_abandoned(&self) -> bool {
+        let was_held = |lock: &File| lock.metadata().is_ok_and(|it| it.len() > 0);
+        File::open(self.root.join("lock"))
+            .is_ok_and(|lock| was_held(&lock) && lock.try_lock().is_ok())
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.root.join("store.db")
     }

@@ -105,6 +105,8 @@ impl Node {
         let mut command = Command::new(&self.executable);
         command.args(args).current_dir(self.path("")).stdin(Stdio::null());
         command.env("OUTRIGGER_DATA_DIR", &self.data_dir).env_remove("OUTRIGGER_LOG");
+        // The built-in docker driver must not find an engine that the machine has.
+        command.env("DOCKER_HOST", format!("unix://{}", self.file("no-engine.sock")));
         command.envs(self.env.iter().cloned());
         command
     }

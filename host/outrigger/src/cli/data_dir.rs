@@ -1,16 +1,16 @@
 //! Which data directory a command is about.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 pub const VARIABLE: &str = "OUTRIGGER_DATA_DIR";
 
 /// `given` is from the flag or the variable. An empty one counts as unset.
-pub fn choose(given: Option<PathBuf>) -> Result<PathBuf> {
+pub fn choose(given: Option<&Path>) -> Result<PathBuf> {
     match given.filter(|dir| !dir.as_os_str().is_empty()) {
-        Some(dir) => Ok(dir),
+        Some(dir) => Ok(dir.to_owned()),
         None if rustix::process::geteuid().is_root() => Ok("/var/lib/outrigger".into()),
         None => {
             let absolute =

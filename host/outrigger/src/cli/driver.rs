@@ -1,14 +1,47 @@
 //! `outrigger driver`.
 
+mod inspect;
+mod manage;
+
 use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::{done, examples};
+use super::client::{Client, not_empty};
+use super::output::Format;
+use super::{done, examples, runtime};
 use crate::authoring;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// List the agent's drivers and their health
+    #[command(after_help = examples!("driver list"))]
+    List(Format),
+    /// Show a driver's schemas, imports, exports and grants
+    #[command(after_help = examples!("driver inspect raw_exec", "driver inspect mine.wasm --json"))]
+    Inspect(inspect::Args),
+    /// Add a driver to the agent, which keeps its own copy
+    #[command(after_help = examples!("driver load mine.wasm --allow-spawn '/opt/app/*' --allow-user app"))]
+    Load(manage::Load),
+    /// Move all of a driver's tasks to a new build, or none of them
+    ///
+    /// Its grants stay unless a grant is given, and its settings unless --set is.
+    #[command(after_help = examples!("driver swap mine v2.wasm --dry-run", "driver swap mine v2.wasm"))]
+    Swap(manage::Swap),
+    /// Remove a driver that has no unfinished task
+    #[command(after_help = examples!("driver unload mine"))]
+    Unload {
+        #[arg(value_parser = not_empty)]
+        name: String,
+    },
+    /// A drill: trap the driver's calls, and recover each of its tasks
+    #[command(after_help = examples!("driver crash raw_exec"))]
+    Crash {
+        #[arg(value_parser = not_empty)]
+        name: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Make the folder of a new driver, ready to build
     #[command(after_help = examples!("driver new mine --lang python"))]
     New(authoring::new::Args),
@@ -24,8 +57,16 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(self, client: &Client) -> Result<ExitCode> {
         match self {
+            Self::List(format) => runtime::client(inspect::list(client, format)).map(done),
+            Self::Inspect(args) => inspect::run(&args, client).map(done),
+            Self::Load(args) => runtime::client(args.run(client)).map(done),
+            Self::Swap(args) => runtime::client(args.run(client)).map(done),
+            Self::Unload { name } => runtime::client(manage::unload(client, &name)).map(done),
+            Self::Crash { name, format } => {
+                runtime::client(manage::crash(client, &name, format)).map(done)
+            }
             Self::New(args) => authoring::new::run(&args).map(done),
             Self::Build(args) => authoring::build::run(&args).map(done),
             Self::Test(args) => args.run(),

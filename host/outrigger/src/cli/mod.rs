@@ -1,20 +1,34 @@
 //! The command line. `docs/cli.md` is its reference.
 
+mod agent;
+mod client;
 pub mod data_dir;
 mod driver;
 mod driver_test;
+mod events;
 pub mod grants;
+mod job;
+mod job_file;
+mod local_drivers;
 pub mod logging;
 mod nomad;
 pub mod output;
 pub mod progress;
+mod run;
 pub mod runtime;
+mod task;
+mod words;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+
+use self::client::Client;
+
+/// The exit status of `run` and `job wait` when they have no task's own to pass on.
+const NO_STATUS: u8 = 125;
 
 /// The help's last section, from lines that each follow `outrigger`.
 macro_rules! examples {
@@ -40,12 +54,33 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run a job in the foreground, with no agent, and stream its output
+    ///
+    /// Ctrl-C or SIGTERM stops the job gracefully, and a second one forces. Its tasks never outlive
+    /// the command. It exits with the task's own status, or with 125 if there is none.
+    #[command(after_help = examples!(
+        "run hello.nomad.hcl --var name=Ada",
+        "run job.nomad.hcl --driver mine.wasm --allow-spawn '/usr/bin/*'",
+    ))]
+    Run(Box<run::Args>),
+    /// Run the agent in the foreground; its tasks outlive it
+    #[command(after_help = examples!("agent", "agent --config agent.hcl --log-format json"))]
+    Agent(agent::Args),
+    /// Check, submit, stop and watch jobs
+    #[command(subcommand, after_help = examples!("job run web.nomad.hcl", "job status web"))]
+    Job(job::Command),
+    /// Inspect and control tasks
+    #[command(subcommand, after_help = examples!("task list", "task logs k3x9 --follow"))]
+    Task(task::Command),
     /// Load, swap, inspect, write and test drivers
     #[command(subcommand, after_help = examples!("driver list", "driver new mine --lang rust"))]
-    Driver(driver::Command),
+    Driver(Box<driver::Command>),
+    /// Show what has happened, oldest first
+    #[command(after_help = examples!("events --follow", "events --job web --json"))]
+    Events(events::Args),
     /// Run drivers on a Nomad cluster
     #[command(subcommand, after_help = examples!("nomad install mine.wasm --plugin-dir plugins"))]
-    Nomad(nomad::Command),
+    Nomad(Box<nomad::Command>),
     /// Print a shell's completion script
     #[command(after_help = examples!("completions bash > /etc/bash_completion.d/outrigger"))]
     Completions { shell: clap_complete::Shell },
@@ -54,16 +89,26 @@ enum Command {
 pub fn main() -> ExitCode {
     nomad::act_as_plugin();
     let Cli { data_dir, command } = Cli::parse();
+    let failure = match command {
+        Command::Run(_) | Command::Job(job::Command::Wait { .. }) => ExitCode::from(NO_STATUS),
+        _ => ExitCode::FAILURE,
+    };
     command.run(data_dir.map(PathBuf::from)).unwrap_or_else(|error| {
         output::error(&error);
-        ExitCode::FAILURE
+        failure
     })
 }
 
 impl Command {
     fn run(self, data_dir: Option<PathBuf>) -> Result<ExitCode> {
+        let client = Client::new(data_dir.clone());
         match self {
-            Self::Driver(command) => command.run(),
+            Self::Run(args) => run::run(*args),
+            Self::Agent(args) => agent::run(&args, client.data_dir()?).map(done),
+            Self::Job(command) => command.run(&client),
+            Self::Task(command) => runtime::client(command.run(&client)),
+            Self::Driver(command) => command.run(&client),
+            Self::Events(args) => runtime::client(events::run(args, &client)).map(done),
             Self::Nomad(command) => command.run(data_dir),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

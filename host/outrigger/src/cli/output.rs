@@ -1,5 +1,6 @@
 //! Results to stdout, and all else to stderr. Neither panics when its reader has gone.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
@@ -22,9 +23,25 @@ impl Format {
         value: &T,
         for_people: impl FnOnce(&T) -> String,
     ) -> Result<()> {
-        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people(value) };
+        let text =
+            if self.json { tame(&serde_json::to_string_pretty(value)?) } else { for_people(value) };
         print(text.trim_end()).map(drop)
     }
+}
+
+/// JSON escapes only some of what a terminal acts on. This escapes the rest, to the same value.
+pub fn tame(json: &str) -> String {
+    let mut tamed = String::with_capacity(json.len());
+    for character in json.chars() {
+        if character < '\u{7f}'
+            || matches!(escape(character.encode_utf8(&mut [0; 4])), Cow::Borrowed(_))
+        {
+            tamed.push(character);
+        } else {
+            tamed += &format!("\\u{:04x}", u32::from(character));
+        }
+    }
+    tamed
 }
 
 /// Whether anyone still reads stdout. A pipe that was closed, as by `head`, is no error.

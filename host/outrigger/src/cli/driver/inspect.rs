@@ -1,0 +1,193 @@
+//! `outrigger driver list` and `driver inspect`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use outrigger_agent::api::wire::{Driver, DriverDetails, Interface};
+use outrigger_model::schema::{Node, Shape};
+use outrigger_model::{Grants, Schema};
+use outrigger_runner::Builtin;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::builtin;
+use crate::cli::client::{Client, NoAgent, not_empty};
+use crate::cli::local_drivers::LocalDrivers;
+use crate::cli::output::{self, Format, columns, table};
+use crate::cli::words::{or_none, section, word};
+use crate::cli::{progress, runtime};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A driver's name, or a component's file. Only a loaded driver needs an agent
+    #[arg(value_name = "NAME|FILE.wasm", value_parser = not_empty)]
+    driver: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+/// A driver that no agent has loaded.
+#[derive(Serialize)]
+struct Unloaded {
+    name: String,
+    version: String,
+    digest: String,
+    #[serde(flatten)]
+    interface: Interface,
+    grants: Grants,
+}
+
+pub async fn list(client: &Client, format: Format) -> Result<()> {
+    let row = |it: &Driver| {
+        let (version, reason) = (or_none(it.version.as_ref()), or_none(it.reason.as_ref()));
+        [
+            it.name.clone(),
+            version,
+            format!("{:.12}", it.digest),
+            word(it.origin),
+            word(it.health),
+            reason,
+        ]
+    };
+    format.show(&client.get::<Vec<Driver>>("/v1/drivers").await?, |drivers| {
+        let header = ["DRIVER", "VERSION", "DIGEST", "ORIGIN", "HEALTH", "REASON"];
+        let limits: BTreeSet<&String> = drivers.iter().flat_map(|it| &it.not_enforced).collect();
+        table(header, drivers.iter().map(row)) + &listed("Not enforced on this node", limits)
+    })
+}
+
+pub fn run(Args { driver, format }: &Args, client: &Client) -> Result<()> {
+    runtime::host(async {
+        // No driver's name has either.
+        if driver.contains(['.', '/']) {
+            let mut local = LocalDrivers::new()?;
+            let build = local.add_file(Path::new(driver)).await?;
+            return show_unloaded(&local.loaded[0], &*build, *format);
+        }
+        let (route, doing) = (super::manage::route(driver), format!("Loading {driver}"));
+        let error = match progress::during(&doing, client.get(&route)).await {
+            Ok(details) => return format.show(&details, describe),
+            Err(error) => error,
+        };
+        match builtin::all().into_iter().find(|builtin| builtin.name == *driver) {
+            Some(builtin) if error.is::<NoAgent>() => {
+                output::note(
+                    "No agent is running, so this is the built-in driver with its default grants.",
+                );
+                let build = LocalDrivers::new()?.add_builtin(builtin.clone()).await?;
+                show_unloaded(&builtin, &*build, *format)
+            }
+            _ => Err(error),
+        }
+    })
+}
+
+fn show_unloaded(
+    driver: &Builtin,
+    build: &dyn outrigger_runner::Driver,
+    format: Format,
+) -> Result<()> {
+    let unloaded = Unloaded {
+        name: driver.name.clone(),
+        version: build.description().version.clone(),
+        digest: driver.component.digest().to_owned(),
+        interface: Interface::of(build),
+        grants: driver.defaults.grants.clone().unwrap_or_default(),
+    };
+    format.show(&unloaded, |Unloaded { name, version, digest, interface, grants }| {
+        let facts = [("Driver", name), ("Version", version), ("Digest", digest)];
+        let facts = columns(facts.map(|(label, value)| [label.to_owned(), value.clone()]));
+        facts + &describe_interface(interface) + &describe_grants(grants)
+    })
+}
+
+fn describe(DriverDetails { driver, interface, grants, settings }: &DriverDetails) -> String {
+    let reason = driver.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+    let facts = [
+        ("Driver", driver.name.clone()),
+        ("Version", or_none(driver.version.as_ref())),
+        ("Digest", driver.digest.clone()),
+        ("Origin", word(driver.origin)),
+        ("Health", word(driver.health) + &reason),
+    ];
+    let settings = settings.iter().filter(|(_, value)| !value.is_null());
+    columns(facts.map(|(label, value)| [label.to_owned(), value]))
+        + &describe_interface(interface)
+        + &describe_grants(grants)
+        + &listed("Settings in force", settings.map(|(key, value)| format!("{key} = {value}")))
+        + &listed("Attributes", driver.attributes.iter().map(|(key, is)| format!("{key} = {is}")))
+}
+
+fn describe_interface(interface: &Interface) -> String {
+    describe_schema("Task config", &interface.task_schema)
+        + &describe_schema("Settings", &interface.settings_schema)
+        + &listed("Features", &interface.features)
+        + &listed("Exports", &interface.exports)
+        + &listed("Imports", &interface.imports)
+}
+
+fn describe_grants(grants: &Grants) -> String {
+    let Grants { allow_spawn, allow_user, allow_read, allow_write, allow_http, allow_socket } =
+        grants;
+    let flags = (allow_spawn.iter().map(|glob| format!("--allow-spawn '{glob}'")))
+        .chain(allow_user.iter().map(|user| format!("--allow-user '{user}'")))
+        .chain(allow_read.iter().map(|dir| format!("--allow-read {}", dir.display())))
+        .chain(allow_write.iter().map(|dir| format!("--allow-write {}", dir.display())))
+        .chain(allow_http.iter().map(|origin| format!("--allow-http {origin}")))
+        .chain(
+            allow_socket.iter().map(|(host, at)| format!("--allow-socket {host}={}", at.display())),
+        )
+        .chain(grants.is_empty().then(|| "none".to_owned()));
+    listed("Grants", flags)
+}
+
+/// A row for each key, those of nested blocks too.
+fn describe_schema(heading: &str, schema: &Value) -> String {
+    let Ok(schema) = Schema::parse(&schema.to_string()) else { return String::new() };
+    let mut rows = Vec::new();
+    add_keys(&mut rows, "", schema.root());
+    match &schema.root().shape {
+        Shape::Object(object) if rows.is_empty() && object.others.is_none() => {
+            section(heading, "none")
+        }
+        _ if rows.is_empty() => section(heading, "any keys"),
+        _ => section(heading, &table(["KEY", "TYPE", "DEFAULT", "DESCRIPTION"], rows)),
+    }
+}
+
+fn add_keys(rows: &mut Vec<[String; 4]>, prefix: &str, node: &Node) {
+    match &node.shape {
+        Shape::Object(object) => {
+            for field in &object.fields {
+                let (key, node) = (format!("{prefix}{}", field.name), &field.node);
+                let default = or_none(node.default.as_ref());
+                let default = if field.required { "required".to_owned() } else { default };
+                let about = node.description.as_deref().unwrap_or_default().replace('\n', " ");
+                rows.push([key.clone(), type_of(node), default, about]);
+                add_keys(rows, &format!("{key}."), node);
+            }
+        }
+        Shape::List(inner) | Shape::Map(inner) => add_keys(rows, prefix, inner),
+        _ => {}
+    }
+}
+
+fn type_of(node: &Node) -> String {
+    match &node.shape {
+        Shape::Any => "any".to_owned(),
+        Shape::Bool => "bool".to_owned(),
+        Shape::Integer => "integer".to_owned(),
+        Shape::Number => "number".to_owned(),
+        Shape::String => "string".to_owned(),
+        Shape::List(item) => format!("list({})", type_of(item)),
+        Shape::Map(value) => format!("map({})", type_of(value)),
+        Shape::Object(_) => "block".to_owned(),
+    }
+}
+
+/// A section, unless it would be empty.
+fn listed(heading: &str, items: impl IntoIterator<Item: ToString>) -> String {
+    let rows: Vec<[String; 1]> = items.into_iter().map(|item| [item.to_string()]).collect();
+    if rows.is_empty() { String::new() } else { section(heading, &columns(rows)) }
+}

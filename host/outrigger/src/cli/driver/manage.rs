@@ -1,0 +1,147 @@
+//! `outrigger driver load`, `swap`, `unload` and `crash`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use outrigger_agent::api::wire::{
+    self, Base64, Driver, Finding, LoadRequest, ProbedTask, SwapRequest, SwapResult, Task,
+};
+use outrigger_model::grants::DriverOptions;
+use outrigger_model::text::escape;
+use outrigger_runner::Component;
+
+use crate::cli::client::{Client, encode, not_empty};
+use crate::cli::grants::GrantFlags;
+use crate::cli::output::{self, Format};
+use crate::cli::progress;
+use crate::cli::words::{self, count, or_none, word};
+
+/// The table on stdout has them all.
+const VETOES_IN_ERROR: usize = 10;
+
+#[derive(Debug, clap::Args)]
+pub struct Load {
+    /// The driver's component
+    #[arg(value_name = "FILE.wasm")]
+    file: PathBuf,
+    /// The name that jobs are to use, if not the one that the driver gives itself
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+impl Load {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let (file, DriverOptions { grants, settings }) =
+            (self.file.display(), self.grants.into_options());
+        let request =
+            LoadRequest { component: read(&self.file)?, name: self.name, grants, settings };
+        let doing = format!("Compiling {file}");
+        let loaded = progress::during(&doing, client.post("/v1/drivers", &request)).await;
+        let driver: Driver = loaded.with_context(|| format!("cannot load {file}"))?;
+        if let Some(reason) = &driver.reason {
+            let (health, reason) = (word(driver.health), escape(reason));
+            output::warn(format_args!("it gets no tasks while it is {health}: {reason}"));
+        }
+        self.format.show(&driver, |Driver { name, version, digest, .. }| {
+            format!("Loaded driver {name} {} ({digest:.12}).", escape(&or_none(version.as_ref())))
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Swap {
+    /// The driver to replace
+    #[arg(value_parser = not_empty)]
+    name: String,
+    /// The component of its new build
+    #[arg(value_name = "FILE.wasm")]
+    file: PathBuf,
+    /// Only ask the new build about each task, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+impl Swap {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let Self { name, file, dry_run, format, grants } = self;
+        let DriverOptions { grants, settings } = grants.into_options();
+        let request = SwapRequest { component: read(&file)?, dry_run, grants, settings };
+        let (route, file) = (format!("{}/swap", route(&name)), file.display());
+        let doing = format!("Compiling {file} and asking it about each task");
+        let answer = progress::during(&doing, client.post(&route, &request)).await;
+        let swap: wire::Swap = answer.with_context(|| format!("cannot swap {name} to {file}"))?;
+        format.show(&swap, describe)?;
+        if swap.result == SwapResult::Vetoed {
+            let vetoes: Vec<_> = swap.tasks.iter().filter(|it| it.probe == Finding::Veto).collect();
+            let line = |ProbedTask { id, job, reason, .. }: &&ProbedTask| {
+                format!("\n  {id} of job {}: {}", escape(job), or_none(reason.as_ref()))
+            };
+            let first: String = vetoes.iter().take(VETOES_IN_ERROR).map(line).collect();
+            bail!(
+                "the swap was refused, because {} vetoed it:{first}",
+                count(vetoes.len(), "task")
+            );
+        }
+        Ok(())
+    }
+}
+
+fn describe(wire::Swap { driver, from, to, result, tasks }: &wire::Swap) -> String {
+    let under = count(tasks.len(), "task");
+    let verdict = match result {
+        SwapResult::Swapped => {
+            format!("Swapped driver {driver} from {from} to {to}, under {under}.")
+        }
+        SwapResult::WouldSwap => {
+            format!(
+                "Driver {driver} can go from {from} to {to}, under {under}. Nothing was changed."
+            )
+        }
+        SwapResult::Vetoed => format!("Driver {driver} stays at {from}. Nothing was changed."),
+    };
+    if tasks.is_empty() {
+        return verdict;
+    }
+    let row = |it: &ProbedTask| {
+        [
+            it.id.clone(),
+            it.job.clone(),
+            it.name.clone(),
+            word(it.probe),
+            or_none(it.reason.as_ref()),
+        ]
+    };
+    let table = output::table(["ID", "JOB", "TASK", "PROBE", "REASON"], tasks.iter().map(row));
+    format!("{table}\n{verdict}")
+}
+
+pub async fn unload(client: &Client, name: &str) -> Result<()> {
+    client.delete(&route(name)).await?;
+    output::print(format_args!("Unloaded driver {name}.")).map(drop)
+}
+
+pub async fn crash(client: &Client, name: &str, format: Format) -> Result<()> {
+    let (route, nothing) = (format!("{}/crash", route(name)), serde_json::Map::new());
+    let tasks: Vec<Task> =
+        progress::during("Recovering its tasks", client.post(&route, &nothing)).await?;
+    format.show(&tasks, |tasks| match &tasks[..] {
+        [] => format!("Driver {name} has no task to recover."),
+        tasks => words::task_table(tasks),
+    })
+}
+
+pub fn route(name: &str) -> String {
+    format!("/v1/drivers/{}", encode(name))
+}
+
+fn read(file: &Path) -> Result<Base64> {
+    Ok(Base64(Component::read(file)?.bytes().to_vec()))
+}

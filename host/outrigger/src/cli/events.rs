@@ -1,0 +1,52 @@
+//! `outrigger events`.
+
+use anyhow::{Context, Result};
+use outrigger_agent::api::wire::Event;
+use outrigger_model::text::escape;
+
+use super::client::{Client, encode};
+use super::output::{self, Reader};
+use super::words;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only those of this job and its tasks
+    #[arg(long)]
+    job: Option<String>,
+    /// Go on, with each event as it happens
+    #[arg(long, short)]
+    follow: bool,
+    /// Print a JSON object on each line, for scripts
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(Args { job, follow, json }: Args, client: &Client) -> Result<()> {
+    let job = job.map(|job| format!("&job={}", encode(&job))).unwrap_or_default();
+    let mut chunks = client.stream(&format!("/v1/events?follow={follow}{job}")).await?;
+    let mut pending = Vec::new();
+    while let Some(chunk) = chunks.next().await? {
+        pending.extend_from_slice(&chunk);
+        let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1);
+        let lines: Vec<u8> = pending.drain(..whole).collect();
+        for line in String::from_utf8_lossy(&lines).lines() {
+            let line = if json { output::tame(line) } else { for_people(line)? };
+            if output::print(line)? == Reader::Gone {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn for_people(line: &str) -> Result<String> {
+    let Event { at, kind, job, task, message, .. } =
+        serde_json::from_str(line).context("cannot read an event. `--json` shows it as it is")?;
+    let subject = match (job, task) {
+        (Some(job), Some(task)) => format!("{job} {task}: "),
+        (Some(job), None) => format!("{job}: "),
+        (None, _) => String::new(),
+    };
+    let line = format!("{}  {:<15} {subject}{message}", words::time(at.0), kind.to_string());
+    Ok(escape(&line).into_owned())
+}

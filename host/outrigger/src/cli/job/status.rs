@@ -1,0 +1,84 @@
+//! `outrigger job list` and `job status`.
+
+use anyhow::Result;
+use outrigger_agent::api::wire::Task;
+use outrigger_agent::{AllocationStatus, JobStatus, JobSummary};
+use outrigger_model::evaluation::Evaluation;
+
+use crate::cli::client::{Client, encode};
+use crate::cli::output::{Format, columns, table};
+use crate::cli::words::{self, or_none, section, time, word};
+
+pub async fn list(client: &Client, format: Format) -> Result<()> {
+    let row = |job: &JobSummary| {
+        let running = format!("{}/{}", job.running, job.count);
+        let next = or_none(job.next_launch.map(time));
+        [
+            job.name.clone(),
+            word(job.kind),
+            job.status.to_string(),
+            running,
+            time(job.submitted_at),
+            next,
+        ]
+    };
+    format.show(&client.get::<Vec<JobSummary>>("/v1/jobs").await?, |jobs| {
+        table(
+            ["JOB", "TYPE", "STATUS", "RUNNING", "SUBMITTED", "NEXT LAUNCH"],
+            jobs.iter().map(row),
+        )
+    })
+}
+
+pub async fn show(client: &Client, job: &str, format: Format) -> Result<()> {
+    let status: JobStatus = client.get(&super::route(job)).await?;
+    let tasks: Vec<Task> = match format.json {
+        true => Vec::new(),
+        false => client.get(&format!("/v1/tasks?job={}", encode(job))).await?,
+    };
+    format.show(&status, |status| describe(status, &tasks))
+}
+
+fn describe(status: &JobStatus, tasks: &[Task]) -> String {
+    let JobStatus { summary: job, evaluations, allocations, next_launches } = status;
+    let facts = [
+        ("Job", job.name.clone()),
+        ("Type", word(job.kind)),
+        ("Status", job.status.to_string()),
+        ("Running", format!("{} of {}", job.running, job.count)),
+        ("Version", job.version.to_string()),
+        ("Submitted", time(job.submitted_at)),
+    ];
+    let mut text = columns(facts.map(|(label, value)| [label.to_owned(), value]));
+    if !next_launches.is_empty() {
+        text += &section("Next launches", &columns(next_launches.iter().map(|at| [time(*at)])));
+    }
+    if !evaluations.is_empty() {
+        let header = ["ID", "TRIGGER", "STATUS", "REASON"];
+        text += &section("Evaluations", &table(header, evaluations.iter().map(evaluation_row)));
+    }
+    if !allocations.is_empty() {
+        let header = ["ID", "GROUP", "STATUS", "PORTS", "REASON"];
+        text += &section("Allocations", &table(header, allocations.iter().map(allocation_row)));
+    }
+    if !tasks.is_empty() {
+        text += &section("Tasks", &words::task_table(tasks));
+    }
+    text
+}
+
+fn evaluation_row(it: &Evaluation) -> [String; 4] {
+    [
+        format!("{:.8}", it.id),
+        it.trigger.to_string(),
+        it.status.to_string(),
+        or_none(it.reason.as_ref()),
+    ]
+}
+
+fn allocation_row(it: &AllocationStatus) -> [String; 5] {
+    let launch = it.launch.map(|at| format!(" of {}", time(at))).unwrap_or_default();
+    let slot = format!("{}[{}]{launch}", it.group, it.index);
+    let (ports, reason) = (words::ports(&it.ports), or_none(it.reason.as_ref()));
+    [format!("{:.8}", it.id), slot, it.status.to_string(), ports, reason]
+}

@@ -1,0 +1,97 @@
+//! `outrigger job validate`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use outrigger_agent::api::wire::{Driver, DriverDetails, Time};
+use outrigger_model::job::Job;
+use outrigger_model::text::escape;
+use outrigger_model::{Schema, Timestamp};
+use serde::Serialize;
+
+use crate::builtin;
+use crate::cli::client::{Client, encode};
+use crate::cli::job_file::{JobArgs, drivers_of};
+use crate::cli::local_drivers::LocalDrivers;
+use crate::cli::output::{Format, columns};
+use crate::cli::{progress, runtime, words};
+
+const LAUNCHES_SHOWN: usize = 5;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: JobArgs,
+    /// Check against this driver too, before the agent's and the built-in ones; can be repeated
+    #[arg(long = "driver", value_name = "FILE.wasm")]
+    drivers: Vec<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Valid<'a> {
+    job: &'a str,
+    next_launches: Vec<Time>,
+}
+
+pub fn run(args: &Args, client: &Client) -> Result<()> {
+    let file = args.file.read()?;
+    let job = file.job();
+    file.check_configs(&runtime::host(schemas(job, &args.drivers, client))?)?;
+    let mut next_launches = Vec::new();
+    if let Some(periodic) = &job.periodic {
+        let schedule = periodic.schedule()?;
+        next_launches.extend(schedule.upcoming(Timestamp::now()).take(LAUNCHES_SHOWN).map(Time));
+    }
+    args.format.show(&Valid { job: &job.name, next_launches }, |Valid { job, next_launches }| {
+        let mut text = format!("Job {} is valid.", escape(job));
+        if !next_launches.is_empty() {
+            let launches = columns(next_launches.iter().map(|at| [words::time(at.0)]));
+            text += &words::section("Next launches", &launches);
+        }
+        text
+    })
+}
+
+/// A driver that the job does not use is not loaded. It is only there to be suggested.
+async fn schemas(
+    job: &Job,
+    files: &[PathBuf],
+    client: &Client,
+) -> Result<BTreeMap<String, Schema>> {
+    let (mut local, used) = (LocalDrivers::new()?, drivers_of(job));
+    for file in files {
+        local.add_file(file).await?;
+    }
+    let mut unused = Vec::new();
+    let listed = progress::during("Asking the agent for its drivers", client.get("/v1/drivers"));
+    let of_agent: Vec<Driver> = listed.await.unwrap_or_default();
+    for Driver { name, .. } in of_agent {
+        if !used.contains(name.as_str()) || local.schemas.contains_key(&name) {
+            unused.push(name);
+        } else {
+            local.schemas.insert(name.clone(), schema_from_agent(client, &name).await?);
+        }
+    }
+    for builtin in builtin::all() {
+        if !used.contains(builtin.name.as_str()) || local.schemas.contains_key(&builtin.name) {
+            unused.push(builtin.name);
+        } else {
+            local.add_builtin(builtin).await?;
+        }
+    }
+    Ok(unused.into_iter().map(|name| (name, Schema::any())).chain(local.schemas).collect())
+}
+
+async fn schema_from_agent(client: &Client, name: &str) -> Result<Schema> {
+    let (route, doing) = (format!("/v1/drivers/{}", encode(name)), format!("Loading {name}"));
+    let DriverDetails { driver, interface, .. } =
+        progress::during(&doing, client.get(&route)).await?;
+    let schema = match (driver.version, driver.reason) {
+        (None, Some(reason)) => Err(anyhow!("{}", escape(&reason))),
+        _ => Schema::parse(&interface.task_schema.to_string()).map_err(Into::into),
+    };
+    schema.with_context(|| format!("cannot check against the agent's driver {name}"))
+}

@@ -1,0 +1,76 @@
+//! Drivers that a command loads itself, with no agent.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use outrigger_model::driver::check_name;
+use outrigger_model::grants::DriverOptions;
+use outrigger_model::{Grants, Schema};
+use outrigger_runner::{Builtin, Component, Driver, Error, Loader};
+use outrigger_sandbox::Sandbox;
+
+use super::progress;
+
+/// As a [`Loader`], it hands a runner the builds that it has, so that none is compiled twice.
+pub struct LocalDrivers {
+    sandbox: Sandbox,
+    /// By digest.
+    builds: HashMap<String, Arc<dyn Driver>>,
+    pub loaded: Vec<Builtin>,
+    /// The task schema of each, by name.
+    pub schemas: BTreeMap<String, Schema>,
+}
+
+impl LocalDrivers {
+    pub fn new() -> Result<Self> {
+        let sandbox = Sandbox::new(Sandbox::default_cache_dir())?;
+        Ok(Self { sandbox, builds: HashMap::new(), loaded: Vec::new(), schemas: BTreeMap::new() })
+    }
+
+    /// It goes by the name that it gives itself, and has no grants.
+    pub async fn add_file(&mut self, file: &Path) -> Result<Arc<dyn Driver>> {
+        let (component, shown) = (Component::read(file)?, file.display());
+        let build = self.compile(&shown.to_string(), &component).await?;
+        let name = build.description().name.clone();
+        check_name(&name)
+            .map_err(anyhow::Error::msg)
+            .with_context(|| format!("cannot load {shown}"))?;
+        self.keep(Builtin { name, component, defaults: DriverOptions::default() }, &build);
+        Ok(build)
+    }
+
+    pub async fn add_builtin(&mut self, builtin: Builtin) -> Result<Arc<dyn Driver>> {
+        let build = self.compile(&builtin.name, &builtin.component).await?;
+        self.keep(builtin, &build);
+        Ok(build)
+    }
+
+    async fn compile(&self, shown: &str, component: &Component) -> Result<Arc<dyn Driver>> {
+        let doing = format!("Compiling {shown}, which is needed only once");
+        let build = progress::during(&doing, self.sandbox.load(component)).await;
+        build.with_context(|| format!("cannot load {shown}"))
+    }
+
+    fn keep(&mut self, driver: Builtin, build: &Arc<dyn Driver>) {
+        self.builds.insert(driver.component.digest().to_owned(), build.clone());
+        self.schemas.insert(driver.name.clone(), build.description().task_schema.clone());
+        self.loaded.push(driver);
+    }
+}
+
+#[async_trait]
+impl Loader for LocalDrivers {
+    async fn load(&self, component: &Component) -> Result<Arc<dyn Driver>, Error> {
+        match self.builds.get(component.digest()) {
+            Some(build) => Ok(build.clone()),
+            None => self.sandbox.load(component).await,
+        }
+    }
+
+    fn check_grants(&self, grants: &Grants) -> Result<(), Error> {
+        self.sandbox.check_grants(grants)
+    }
+}

@@ -1,0 +1,204 @@
+//! `outrigger run`: an agent of its own, on a private data directory, for one job.
+
+mod interrupts;
+mod narrator;
+mod scratch;
+mod streams;
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use outrigger_agent::api::wire::JobEnd;
+use outrigger_agent::{Agent, AgentError, JobOutcome, Records, StopJob, Urgency, WhenBlocked};
+use outrigger_jobspec::{AgentConfig, JobFile};
+use outrigger_model::driver::Health;
+use outrigger_model::grants::DriverOptions;
+use outrigger_model::job::Job;
+use outrigger_model::task::Logs;
+use outrigger_model::text::escape;
+use outrigger_model::{Schema, State};
+use outrigger_runner::{Config, Remains, Runner};
+
+use self::interrupts::Interrupts;
+use self::narrator::Narrator;
+use self::scratch::Scratch;
+use super::grants::GrantFlags;
+use super::job_file::{JobArgs, drivers_of};
+use super::local_drivers::LocalDrivers;
+use super::logging::{self, LogFormat};
+use super::{NO_STATUS, agent, output, runtime, words};
+use crate::builtin;
+
+/// Enough that an attempt's log is not pruned before it has been streamed.
+const MIN_HISTORY: usize = 100;
+/// A task's log is the buffer between it and a slow reader, so it gets at least this much room.
+const MIN_LOG_BYTES: u64 = 100 << 20;
+/// After a forced stop, how long a reader that has stalled can hold up the exit.
+const LAST_OUTPUT: Duration = Duration::from_secs(5);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: JobArgs,
+    /// A driver that the job uses. The grants are for it, or else for the built-in ones
+    #[arg(long, value_name = "FILE.wasm")]
+    driver: Option<PathBuf>,
+    /// An agent's configuration file, for its timeouts, ports, meta and drivers
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    grants: GrantFlags,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let file = args.file.read()?;
+    let mut config = agent::read_config(args.config.as_deref())?;
+    config.history_limit = config.history_limit.max(MIN_HISTORY);
+    // The narrator tells the events. That leaves what a driver itself writes to stderr.
+    logging::start(LogFormat::Text, "off,outrigger_sandbox=warn,outrigger_sandbox::output=info");
+    runtime::host(async {
+        let mut interrupts = Interrupts::catch()?;
+        let options = args.grants.into_options();
+        let drivers = tokio::select! {
+            drivers = load_drivers(&file, args.driver.as_deref(), options, &mut config) => drivers?,
+            signal = interrupts.next() => bail!("interrupted by {signal} before the job started"),
+        };
+        let scratch = Scratch::create()?;
+        let base = Config { builtins: drivers.loaded.clone(), ..Config::transient(scratch.path()) };
+        let runner = Runner::open(agent::configured(base, &config), Arc::new(drivers)).await?;
+        let status = run_job(&runner, &config, file, &mut interrupts).await;
+        runner.demolish().await;
+        status
+    })
+}
+
+/// Loads the drivers that the job uses, checks it against them, and puts `options` in `config`.
+async fn load_drivers(
+    file: &JobFile,
+    own: Option<&Path>,
+    options: DriverOptions,
+    config: &mut AgentConfig,
+) -> Result<LocalDrivers> {
+    let (mut drivers, used) = (LocalDrivers::new()?, drivers_of(file.job()));
+    if let Some(own) = own {
+        drivers.add_file(own).await?;
+    }
+    let mut unused = Vec::new();
+    for builtin in builtin::all() {
+        if !used.contains(builtin.name.as_str()) || drivers.schemas.contains_key(&builtin.name) {
+            unused.push((builtin.name, Schema::any()));
+        } else {
+            drivers.add_builtin(builtin).await?;
+        }
+    }
+    file.check_configs(&unused.into_iter().chain(drivers.schemas.clone()).collect())?;
+    let granted = if own.is_some() { 1 } else { drivers.loaded.len() };
+    for driver in drivers.loaded.iter().take(granted) {
+        if !used.contains(driver.name.as_str()) {
+            output::warn(format_args!("no task of the job has `driver = {:?}`", driver.name));
+        }
+        let configured = config.drivers.entry(driver.name.clone()).or_default();
+        *configured = options.clone().or(configured);
+    }
+    Ok(drivers)
+}
+
+async fn run_job(
+    runner: &Runner,
+    config: &AgentConfig,
+    file: JobFile,
+    interrupts: &mut Interrupts,
+) -> Result<ExitCode> {
+    let agent = Agent::start(runner.clone(), config).await?;
+    tokio::select! {
+        ready = await_drivers(runner, file.job()) => ready?,
+        signal = interrupts.next() => bail!("interrupted by {signal} before the job started"),
+    }
+    let job = with_room_for_logs(file.job().clone());
+    let name = job.name.clone();
+    agent.register(job).await.map_err(|error| match error {
+        AgentError::InvalidJob(error) => file.locate(&error).into(),
+        error => anyhow::Error::from(error),
+    })?;
+    let narrator = Narrator::start(runner.clone(), file);
+    let (outcome, urgency) = supervise(&agent, &name, &narrator, interrupts).await?;
+    agent.shutdown().await;
+
+    let last_words = async {
+        reclaim_leaked(runner).await?;
+        narrator.finish().await
+    };
+    tokio::select! {
+        told = last_words => told?,
+        signal = interrupts.next() => bail!("interrupted by {signal}, with the job's end untold"),
+        () = tokio::time::sleep(LAST_OUTPUT), if urgency == Some(Urgency::Forced) => {}
+    }
+    let end = JobEnd::from(&outcome);
+    match (end.status, words::failure(&end)) {
+        (Some(status), _) => Ok(status.into()),
+        // The narrator has shown it, at its line.
+        _ if end.task.as_ref().is_some_and(|task| task.start_error.is_some()) => {
+            Ok(NO_STATUS.into())
+        }
+        (None, failure) => bail!("{}", escape(&failure.unwrap_or_default())),
+    }
+}
+
+/// An agent would wait for a driver that is not healthy. Here a person is waiting.
+async fn await_drivers(runner: &Runner, job: &Job) -> Result<()> {
+    for name in drivers_of(job) {
+        let driver = runner.driver(name).await?;
+        if let Some(health) = driver.health().filter(|health| **health != Health::Healthy) {
+            bail!("driver {name} is {}", escape(&health.to_string()));
+        }
+    }
+    Ok(())
+}
+
+fn with_room_for_logs(mut job: Job) -> Job {
+    for task in job.groups.iter_mut().flat_map(|group| &mut group.tasks) {
+        if let Logs::Rotating { max_files, max_file_bytes } = &mut task.logs {
+            let needed = MIN_LOG_BYTES.div_ceil((*max_file_bytes).max(1));
+            *max_files = (*max_files).max(needed.try_into().unwrap_or(u32::MAX));
+        }
+    }
+    job
+}
+
+/// Waits for the job's end, and stops it when asked to. Also returns how it was last stopped.
+async fn supervise(
+    agent: &Agent,
+    job: &str,
+    narrator: &Narrator,
+    interrupts: &mut Interrupts,
+) -> Result<(JobOutcome, Option<Urgency>)> {
+    let mut end = pin!(agent.wait(job, WhenBlocked::GiveUp));
+    let mut stopped = None;
+    loop {
+        let reason = tokio::select! {
+            outcome = &mut end => return Ok((outcome?, stopped)),
+            signal = interrupts.next() => format!("interrupted by {signal}"),
+            () = narrator.lost_its_reader(), if stopped.is_none() => {
+                "its output can no longer be written".to_owned()
+            }
+        };
+        let urgency = if interrupts.count() > 1 { Urgency::Forced } else { Urgency::Graceful };
+        agent.stop(job, StopJob { reason, urgency, records: Records::Keep }).await?;
+        stopped = Some(urgency);
+    }
+}
+
+/// No agent will be there to try again.
+async fn reclaim_leaked(runner: &Runner) -> Result<()> {
+    for attempt in runner.store().read(|db| db.unfinished_attempts()).await? {
+        if attempt.status.state == State::Leaked {
+            // It is refused only if the task has just been found. Then it goes with the runner.
+            let _ = runner.reclaim(&attempt.id, Remains::Forget).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Copying an attempt's logs to our own stdout and stderr.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Result;
+use outrigger_keeper::LogReader;
+use outrigger_model::task::Channel;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::output::{self, Reader};
+
+/// A line that grows past this is shown in pieces.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
+pub struct Streams {
+    copies: JoinSet<Result<()>>,
+    ended: CancellationToken,
+}
+
+impl Streams {
+    /// With no `prefix` the bytes pass as they are. `lost` is cancelled if they cannot be copied.
+    pub fn start(log_dir: &Path, prefix: Option<&str>, lost: &CancellationToken) -> Self {
+        let mut streams = Self { copies: JoinSet::new(), ended: CancellationToken::new() };
+        for channel in [Channel::Stdout, Channel::Stderr] {
+            let (log, lines) = (LogReader::new(log_dir, channel), prefix.map(Lines::new));
+            let (ended, lost) = (streams.ended.clone(), lost.clone());
+            streams.copies.spawn(async move {
+                let copied = copy(log, channel, lines, &ended).await;
+                if !matches!(copied, Ok(Reader::Present)) {
+                    lost.cancel();
+                }
+                copied.map(drop)
+            });
+        }
+        streams
+    }
+
+    /// Copies what is left. The attempt has ended.
+    pub async fn finish(self) -> Result<()> {
+        self.ended.cancel();
+        self.copies.join_all().await.into_iter().collect()
+    }
+}
+
+async fn copy(
+    mut log: LogReader,
+    channel: Channel,
+    mut lines: Option<Lines>,
+    ended: &CancellationToken,
+) -> Result<Reader> {
+    while let Some(bytes) = log.follow(ended).await? {
+        let bytes = match &mut lines {
+            Some(lines) => lines.complete(&bytes),
+            None => bytes,
+        };
+        if write(channel, bytes).await? == Reader::Gone {
+            return Ok(Reader::Gone);
+        }
+    }
+    write(channel, lines.map(Lines::rest).unwrap_or_default()).await
+}
+
+/// Off the async threads: a reader that stalls must not keep a signal from stopping the job.
+pub async fn write(channel: Channel, bytes: Vec<u8>) -> Result<Reader> {
+    let write = move || match channel {
+        Channel::Stdout => output::write(&bytes),
+        Channel::Stderr => {
+            let _nowhere_to_say_so = io::stderr().write_all(&bytes);
+            Ok(Reader::Present)
+        }
+    };
+    spawn_blocking(write).await?
+}
+
+/// Holds bytes back until they make a line, so that the lines of several tasks do not mix.
+struct Lines {
+    prefix: Vec<u8>,
+    begun: Vec<u8>,
+}
+
+impl Lines {
+    fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.into(), begun: Vec::new() }
+    }
+
+    /// The lines that `bytes` completes, each with the prefix.
+    fn complete(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut lines = Vec::new();
+        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.begun.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.begun.len() >= MAX_LINE_BYTES {
+                self.end_line(&mut lines);
+            }
+        }
+        lines
+    }
+
+    fn rest(mut self) -> Vec<u8> {
+        let mut line = Vec::new();
+        if !self.begun.is_empty() {
+            self.end_line(&mut line);
+        }
+        line
+    }
+
+    fn end_line(&mut self, lines: &mut Vec<u8>) {
+        lines.extend_from_slice(&self.prefix);
+        lines.append(&mut self.begun);
+        if !lines.ends_with(b"\n") {
+            lines.push(b'\n');
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_held_back_until_it_is_whole() {
+        let mut lines = Lines::new("[a] ");
+        assert_eq!(lines.complete(b"on"), b"");
+        assert_eq!(lines.complete(b"e\n\ntw"), b"[a] one\n[a] \n");
+        assert_eq!(lines.rest(), b"[a] tw\n");
+    }
+
+    #[test]
+    fn an_endless_line_is_not_held_for_ever() {
+        let mut lines = Lines::new("");
+        assert_eq!(lines.complete(&vec![b'x'; MAX_LINE_BYTES]).len(), MAX_LINE_BYTES + 1);
+        assert_eq!(lines.rest(), b"");
+    }
+}

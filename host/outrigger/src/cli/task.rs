@@ -1,0 +1,171 @@
+//! `outrigger task`.
+
+mod exec;
+mod status;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use indicatif::HumanBytes;
+use outrigger_agent::api::wire::{ReclaimRequest, SignalRequest, Task, TaskStats};
+use outrigger_model::text::escape;
+use outrigger_model::{Signal, State, spoken};
+
+use super::client::{Client, encode, not_empty};
+use super::output::{self, Format, Reader};
+use super::words::{self, or_none};
+use super::{done, examples};
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// List every attempt, oldest first
+    #[command(after_help = examples!("task list", "task list --job web --json"))]
+    List {
+        /// Only those of this job
+        #[arg(long)]
+        job: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Say what happened to a task, and what to do next
+    #[command(after_help = examples!("task status k3x9"))]
+    Status(Target),
+    /// Print a task's output
+    #[command(after_help = examples!("task logs k3x9", "task logs k3x9 --stderr --tail 20 --follow"))]
+    Logs(Logs),
+    /// Show the CPU time and memory that a running task uses
+    #[command(after_help = examples!("task stats k3x9"))]
+    Stats(Target),
+    /// Send a signal to a running task
+    #[command(after_help = examples!("task signal k3x9 SIGHUP"))]
+    Signal {
+        #[command(flatten)]
+        target: Target,
+        /// Such as SIGUSR1, usr1 or 10
+        #[arg(value_name = "SIGNAL")]
+        name: String,
+    },
+    /// Run a command in a running task's context, and exit with its status
+    #[command(after_help = examples!("task exec k3x9 -- env", "task exec k3x9 -t -- /bin/sh"))]
+    Exec(exec::Args),
+    /// Stop a task gracefully and start a new attempt, whatever its restart policy says
+    #[command(after_help = examples!("task restart k3x9"))]
+    Restart(Target),
+    /// Try again to destroy a leaked task
+    #[command(after_help = examples!("task reclaim k3x9", "task reclaim k3x9 --forget"))]
+    Reclaim {
+        #[command(flatten)]
+        target: Target,
+        /// Give up on what remains, and free what the task held
+        #[arg(long)]
+        forget: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Id {
+    /// The task's id, or enough of its start to tell it from the others
+    #[arg(value_parser = not_empty)]
+    id: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Target {
+    #[command(flatten)]
+    task: Id,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Logs {
+    #[command(flatten)]
+    task: Id,
+    /// Print its stderr, not its stdout
+    #[arg(long)]
+    stderr: bool,
+    /// Go on until the task has ended
+    #[arg(long, short)]
+    follow: bool,
+    /// Begin this many lines before the end
+    #[arg(long, short = 'n', value_name = "LINES")]
+    tail: Option<usize>,
+}
+
+impl Id {
+    fn route(&self, rest: &str) -> String {
+        format!("/v1/tasks/{}{rest}", encode(&self.id))
+    }
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<ExitCode> {
+        match self {
+            Self::List { job, format } => {
+                let query = job.map(|job| format!("?job={}", encode(&job))).unwrap_or_default();
+                let tasks: Vec<Task> = client.get(&format!("/v1/tasks{query}")).await?;
+                format.show(&tasks, |tasks| words::task_table(tasks))
+            }
+            Self::Status(Target { task, format }) => {
+                format.show(&client.get(&task.route("")).await?, status::describe)
+            }
+            Self::Logs(args) => logs(client, args).await,
+            Self::Stats(Target { task, format }) => {
+                format.show(&client.get(&task.route("/stats")).await?, stats)
+            }
+            Self::Signal { target: Target { task, format }, name } => {
+                let signal: Signal = name.parse()?;
+                let task = client.post(&task.route("/signal"), &SignalRequest { signal }).await?;
+                format.show(&task, |Task { id, .. }| format!("Sent {signal} to task {id}."))
+            }
+            Self::Exec(args) => return exec::run(args, client).await,
+            Self::Restart(Target { task, format }) => {
+                let task = client.post(&task.route("/restart"), &serde_json::Map::new()).await?;
+                format.show(&task, |Task { id, .. }| {
+                    format!("Stopping task {id}. A new attempt follows.")
+                })
+            }
+            Self::Reclaim { target, forget } => {
+                reclaim(client, target, ReclaimRequest { forget }).await
+            }
+        }
+        .map(done)
+    }
+}
+
+async fn logs(client: &Client, Logs { task, stderr, follow, tail }: Logs) -> Result<()> {
+    let tail = tail.map(|lines| format!("&tail={lines}")).unwrap_or_default();
+    let route = task.route(&format!("/logs?stderr={stderr}&follow={follow}{tail}"));
+    let mut chunks = client.stream(&route).await?;
+    while let Some(chunk) = chunks.next().await? {
+        if output::write(&chunk)? == Reader::Gone {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn stats(stats: &TaskStats) -> String {
+    let cpu = or_none(stats.cpu_ns.map(Duration::from_nanos).map(spoken));
+    let row = [stats.id.clone(), cpu, or_none(stats.memory_bytes.map(HumanBytes))];
+    output::table(["ID", "CPU TIME", "MEMORY"], [row])
+}
+
+async fn reclaim(client: &Client, target: Target, request: ReclaimRequest) -> Result<()> {
+    let task: Task = client.post(&target.task.route("/reclaim"), &request).await?;
+    let (id, left) = (&task.id, task.leftovers.join(", "));
+    let left = escape(&left);
+    target.format.show(&task, |task| match task.state {
+        State::Leaked => format!("Task {id} is still leaked."),
+        _ if left.is_empty() => format!("Task {id} has ended, and nothing of it is left."),
+        _ => format!("Task {id} is forgotten. These may remain: {left}"),
+    })?;
+    if task.state == State::Leaked {
+        bail!(
+            "its driver could not remove: {left}\nRemove that yourself, then free what the task \
+             holds with `outrigger task reclaim {id} --forget`"
+        );
+    }
+    Ok(())
+}

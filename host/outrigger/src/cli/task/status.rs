@@ -1,0 +1,84 @@
+//! `outrigger task status`, for people.
+
+use outrigger_agent::api::wire::{Task, TaskStatus};
+use outrigger_model::text::escape;
+use outrigger_model::{Exit, Outcome, State};
+
+use crate::cli::output::{columns, table};
+use crate::cli::words::{self, section, time};
+
+pub fn describe(TaskStatus { task, events }: &TaskStatus) -> String {
+    let story: Vec<_> = story(task).iter().map(|line| escape(line).into_owned()).collect();
+    let mut text = format!("{}\n\n{}", story.join("\n"), facts(task));
+    if !task.leftovers.is_empty() {
+        text += &section("Left behind", &columns(task.leftovers.iter().map(|it| [it.clone()])));
+    }
+    if task.state == State::Leaked {
+        text += &section("What to do next", &advice(task));
+    }
+    if !events.is_empty() {
+        let rows = events.iter().map(|it| [time(it.at.0), it.kind.to_string(), it.message.clone()]);
+        text += &section("Events", &table(["TIME", "KIND", "MESSAGE"], rows));
+    }
+    text
+}
+
+/// A sentence each for its state, its stop and its latest recovery.
+fn story(task: &Task) -> Vec<String> {
+    let state = match (task.state, &task.exit, &task.start_error) {
+        (State::Pending, ..) => match task.not_before {
+            Some(at) => {
+                format!("is pending: it starts at {}, if its driver is healthy", time(at.0))
+            }
+            None => "is pending: it starts once its driver is healthy".to_owned(),
+        },
+        (State::Starting, ..) => "is being started by its driver".to_owned(),
+        (State::Running, ..) => "is running".to_owned(),
+        (State::Leaked, ..) => "is leaked: its driver can neither find it nor remove it".to_owned(),
+        (State::Ended, Some(exit), _) => format!("ended with {}", Exit::from(exit)),
+        (State::Ended, None, Some(error)) => format!("did not start: {error}"),
+        (State::Ended, None, None) => "never started".to_owned(),
+    };
+    let mut lines = vec![format!("Task {} {state}.", task.id)];
+    lines.extend(task.stop_reason.as_ref().map(|reason| format!("It was told to stop: {reason}.")));
+    let recovery = task.recovery.map(|outcome| match (outcome, task.state) {
+        (Outcome::Reattached, _) => "Its latest recovery reattached it, undisturbed.",
+        (Outcome::Gone, _) => "Its recovery found it gone: it was no longer running.",
+        (Outcome::Destroyed, _) => "It could not be reattached, so it was destroyed.",
+        (Outcome::Leaked, State::Leaked) => {
+            "It may still run, so it is left alone, keeps its ports and is not replaced."
+        }
+        (Outcome::Leaked, _) => "It was leaked, and then forgotten.",
+    });
+    lines.extend(recovery.map(str::to_owned));
+    lines
+}
+
+fn facts(task: &Task) -> String {
+    let facts = [
+        ("Job", Some(task.job.clone())),
+        ("Task", Some(words::task_name(task))),
+        ("Driver", Some(task.driver.clone())),
+        ("Allocation", Some(task.alloc.clone())),
+        ("Directory", Some(task.dir.display().to_string())),
+        ("Pid", task.pid.map(|pid| pid.to_string())),
+        ("Ports", (!task.ports.is_empty()).then(|| words::ports(&task.ports))),
+        ("Created", Some(time(task.created_at.0))),
+        ("Started", task.started_at.map(|at| time(at.0))),
+        ("Ended", task.ended_at.map(|at| time(at.0))),
+    ];
+    columns(facts.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])))
+}
+
+fn advice(Task { id, driver, .. }: &Task) -> String {
+    let steps = [
+        ("If the driver's service is down, restore it:", "the agent keeps trying".to_owned()),
+        (
+            "To keep the task, swap in a fixed driver:",
+            format!("outrigger driver swap {driver} FILE.wasm"),
+        ),
+        ("To destroy the task:", format!("outrigger task reclaim {id}")),
+        ("To give up on what remains:", format!("outrigger task reclaim {id} --forget")),
+    ];
+    columns(steps.map(|(aim, how)| [aim.to_owned(), how]))
+}
