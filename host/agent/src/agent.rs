@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::alarm::Alarm;
-use crate::scheduler::Pass;
+use crate::scheduler::{Pass, World};
 use crate::shared::Shared;
 use crate::{AgentError, JobStatus, JobSummary, report, swap_check, work};
 
@@ -148,8 +148,8 @@ impl Agent {
     }
 
     pub async fn status(&self, job: &str) -> Result<JobStatus, AgentError> {
-        let job = job.to_owned();
-        self.runner().store().read(move |db| report::status(db, &job)).await
+        let (job, node) = (job.to_owned(), self.shared.node());
+        self.runner().store().read(move |db| report::status(db, &job, &node)).await
     }
 
     /// Stops scheduling, and ends every wait. Tasks run on, and so does the runner.

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use outrigger_model::allocation::{Allocation, AllocationState, Cause, Rollout, Slot};
+use outrigger_model::allocation::{Allocation, AllocationState, Cause, Hold, Rollout, Slot, Stage};
 use outrigger_model::evaluation::Evaluation;
 use outrigger_model::job::{Group, JobKind};
-use outrigger_model::plan::{JobOutcome, JobState, Submission, last_word};
+use outrigger_model::plan::{JobOutcome, JobState, NodeView, Submission, last_word};
 use outrigger_model::text::escape;
-use outrigger_model::{Attempt, Timestamp};
+use outrigger_model::{Attempt, State, Timestamp};
 use outrigger_store::{Db, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -62,10 +62,16 @@ pub(crate) fn list(db: &Db<'_>) -> Result<Vec<JobSummary>, StoreError> {
     Ok(summaries)
 }
 
-pub(crate) fn status(db: &Db<'_>, name: &str) -> Result<JobStatus, AgentError> {
+pub(crate) fn status(db: &Db<'_>, name: &str, node: &NodeView) -> Result<JobStatus, AgentError> {
     let job = db.job(name)?.ok_or_else(|| AgentError::NoSuchJob(name.to_owned()))?;
     let mut allocations = db.newest_allocations(name)?;
-    allocations.iter_mut().try_for_each(|allocation| name_port_holder(db, allocation))?;
+    let has_sick_driver = node.drivers.keys().any(|it| node.driver_trouble(it).is_some());
+    for allocation in &mut allocations {
+        name_port_holder(db, allocation)?;
+        if has_sick_driver && allocation.stage == Stage::Placed && allocation.hold.is_none() {
+            allocation.hold = awaited_driver(db, allocation, node)?;
+        }
+    }
     let evaluations = db.evaluations(name)?.into_iter().map(|record| {
         let remaining = allocations.iter().filter(|it| it.evaluation.as_ref() == Some(&record.id));
         let most_telling = remaining
@@ -162,6 +168,17 @@ fn summary(job: &Submission, allocations: &[Allocation]) -> JobSummary {
         count: job.job.groups.iter().map(|group| group.count).sum(),
         next_launch: job.next_launch,
     }
+}
+
+/// The runner keeps a restart pending for as long as its driver is not healthy.
+fn awaited_driver(
+    db: &Db<'_>,
+    allocation: &Allocation,
+    node: &NodeView,
+) -> Result<Option<Hold>, StoreError> {
+    let attempts = db.open_tasks(&allocation.id)?.into_iter().map(|(attempt, _)| attempt);
+    let mut pending = attempts.filter(|attempt| attempt.status.state == State::Pending);
+    Ok(pending.find_map(|attempt| node.driver_trouble(&attempt.spec.driver)))
 }
 
 /// The holder is not stored with the hold, because a port changes hands while others wait for it.

@@ -44,7 +44,7 @@ impl NodeView {
         self.unmet(job, group).find(certain).map(|unmet| self.explain(unmet))
     }
 
-    fn driver_trouble(&self, name: &str) -> Option<Hold> {
+    pub fn driver_trouble(&self, name: &str) -> Option<Hold> {
         let (cause, trouble) = match self.drivers.get(name).map(|driver| &driver.health) {
             Some(Some(Health::Healthy)) => return None,
             Some(Some(health)) => (Cause::Node, health.to_string()),

@@ -22,10 +22,10 @@ CREATE TABLE job_groups (
 ) STRICT;
 
 CREATE TABLE evaluations (
-    seq        INTEGER PRIMARY KEY,
-    id         TEXT NOT NULL,
-    job        TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
-    record     TEXT NOT NULL
+    seq    INTEGER PRIMARY KEY,
+    id     TEXT NOT NULL,
+    job    TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    record TEXT NOT NULL
 ) STRICT;
 
 CREATE INDEX evaluations_by_job ON evaluations (job);

@@ -312,8 +312,8 @@ impl Bench {
     }
 
     pub fn status(&self, job: &str) -> JobStatus {
-        let job = job.to_owned();
-        self.read(move |db| Ok(report::status(db, &job))).unwrap()
+        let (job, node) = (job.to_owned(), self.world.node());
+        self.read(move |db| Ok(report::status(db, &job, &node))).unwrap()
     }
 
     pub fn evaluation(&self, job: &str) -> Evaluation {

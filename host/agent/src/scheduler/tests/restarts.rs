@@ -1,5 +1,6 @@
 //! Restart and reschedule policies, through time and crashes.
 
+use outrigger_model::driver::Health;
 use outrigger_model::evaluation::{EvaluationStatus, Trigger};
 use outrigger_model::{State, until};
 
@@ -115,4 +116,15 @@ fn a_restart_by_hand_needs_no_policy_and_outlasts_a_bounce() {
     assert!(matches!(bench.restart_task(&second.id), Err(AgentError::NotRestartable { .. })));
     bench.exit(&second, 0);
     assert_eq!(bench.attempts("work").len(), 2);
+}
+
+#[test]
+fn a_restart_that_waits_for_its_driver_says_so() {
+    let mut bench = Bench::new();
+    bench.run(job("web", "service", "", ""));
+    bench.set_health(Some(Health::Unhealthy("no engine".into())));
+    let reason = |bench: &Bench| bench.status("web").allocations.remove(0).reason;
+    assert_eq!(reason(&bench), None);
+    bench.exit_all("web", 1);
+    assert_eq!(reason(&bench).as_deref(), Some("driver \"fake\" is unhealthy: no engine"));
 }

@@ -1,0 +1,57 @@
+//! Jobs on a real agent. Rules that need a fake clock are tested in `host/agent/src/scheduler`.
+
+mod atomic;
+mod history;
+mod lifecycle;
+mod periodic;
+mod ports;
+
+use outrigger_test_support::{Job, Node, Task, Value, wait};
+
+const EVERY_SECOND: &str = "crons = [\"* * * * * * *\"]";
+
+fn periodic(job: Job, inside: &str) -> Job {
+    job.with(&format!("periodic {{\n{inside}\n}}"))
+}
+
+/// A task that notes its start in the file `starts`, and then runs `script`.
+fn noted(node: &Node, note: &str, script: &str) -> Task {
+    Task::shell(&format!("echo {note} >> {}; {script}", node.file("starts")))
+}
+
+fn starts(node: &Node) -> Vec<String> {
+    node.read("starts").lines().map(str::to_owned).collect()
+}
+
+#[track_caller]
+fn wait_for_starts(node: &Node, count: usize) -> Vec<String> {
+    wait::until_ok(&format!("start number {count}"), || {
+        let starts = starts(node);
+        if starts.len() >= count { Ok(starts) } else { Err(starts) }
+    })
+}
+
+/// A script that lasts until the file exists.
+fn until_exists(node: &Node, name: &str) -> String {
+    format!("until [ -e {} ]; do sleep 0.05; done", node.file(name))
+}
+
+#[track_caller]
+fn evaluations(node: &Node, job: &str) -> Vec<Value> {
+    serde_json::from_value(node.json(&["job", "status", job])["evaluations"].take())
+        .expect("a list")
+}
+
+#[track_caller]
+fn wait_for_evaluation(node: &Node, job: &str, status: &str, reason: &str) {
+    wait::until_ok(&format!("a {status} evaluation that says {reason:?}"), || {
+        let latest = evaluations(node, job).pop().unwrap_or_default();
+        let says = latest["reason"].as_str().unwrap_or_default().contains(reason);
+        if latest["status"] == status && says { Ok(()) } else { Err(latest) }
+    });
+}
+
+#[track_caller]
+fn count_events(node: &Node, job: &str, kind: &str) -> usize {
+    node.event_kinds(job).iter().filter(|it| *it == kind).count()
+}
