@@ -145,7 +145,12 @@ impl Campaign {
                 if is_in_doubt(&run) && !grants::was_denied(&run) {
                     run = self.confirm(run, Aim::Exact).await;
                 }
-                let is_last = ending_after(&run).is_some() || matches!(run.halt, Halt::Trouble(_));
+                // Both workloads are tried first, so that the message can name every grant.
+                let lacks_grants = lifecycle.course == Course::Force
+                    && runs.iter().chain([&run]).any(grants::was_denied);
+                let is_last = lacks_grants
+                    || ending_after(&run).is_some()
+                    || matches!(run.halt, Halt::Trouble(_));
                 runs.push(run);
                 self.profiles.insert(build, Arc::new(profile(&runs, subject.spec.exit_code)));
                 if is_last {
@@ -295,7 +300,7 @@ fn is_in_doubt(run: &Run) -> bool {
 fn ending_after(run: &Run) -> Option<Ending> {
     match &run.halt {
         Halt::Interrupted => Some(Ending::Interrupted),
-        _ if !run.left_behind.is_empty() => Some(Ending::Litter),
+        _ if !run.left_behind.is_empty() => Some(Ending::LeftBehind),
         Halt::Broken(violation) if violation.evidence == Evidence::TimeOut => Some(Ending::Hung),
         _ => None,
     }

@@ -77,7 +77,9 @@ pub(crate) async fn run(case: Case, setting: Setting) -> Run {
         is_exit_known: false,
         context: None,
     });
-    let stage = Arc::new(Stage { subject, profile, case, aim, task_id, variables, state });
+    let cpu_limit = patience.cpu_limit();
+    let stage =
+        Arc::new(Stage { subject, profile, case, aim, cpu_limit, task_id, variables, state });
     let mut host = TestHost::new(stage.clone(), data_dir, patience, interrupt);
     let mut script = Script { stage: &stage, host: &mut host };
     let halt = match script.play(&alloc_dir).await {
@@ -142,9 +144,10 @@ impl Script<'_> {
         if (is_recording && stage.read(has_open_call)) || self.host.patience().is_confirming() {
             self.host.wait(SETTLE, |_, _| false).await?;
         }
-        let sight = if stage.is_fault_free() { Sight::WithProbe } else { Sight::Processes };
-        let look = stage.look(&self.context()?, sight).await?;
-        stage.change(|state| state.add(Entry::Looked(look)));
+        if stage.is_fault_free() {
+            let look = stage.look(&self.context()?, Sight::WithProbe).await?;
+            stage.change(|state| state.add(Entry::Looked(look)));
+        }
         Ok(())
     }
 

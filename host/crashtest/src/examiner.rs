@@ -14,10 +14,12 @@ use outrigger_model::driver::{
 };
 use outrigger_model::task::Usage;
 use outrigger_model::{DriverError, Grants, Handle, Signal};
-use outrigger_runner::{Call, CallKind, CallResult, Component, Driver, Error, Export, Loader};
+use outrigger_runner::{
+    Call, CallError, CallKind, CallResult, Component, Driver, Error, Export, Loader,
+};
 use tokio::time::timeout;
 
-use crate::journal::{Asker, Cue, DriverCall, End, Entry, Reply, Request};
+use crate::journal::{Asker, Cue, DriverCall, End, Entry, Reply, Request, is_unavailable};
 use crate::lifecycle::{Build, Course, Workload};
 use crate::site::Step;
 use crate::stage::{Host, Sight, Stage, State};
@@ -27,8 +29,6 @@ use crate::witness::Look;
 
 /// How long an exit is kept from the host, which would cut off the calls that are still running.
 const HOLD_EXIT: Duration = Duration::from_millis(400);
-/// Of the guest's own computing. A call takes milliseconds, in any language.
-const CPU_LIMIT: Duration = Duration::from_secs(2);
 
 /// Each case has a data directory of its own, which gets a few bytes in place of the component.
 pub(crate) fn token(build: Build) -> Component {
@@ -107,6 +107,9 @@ impl Examiner {
     fn sight(&self, asker: Asker, kind: CallKind) -> Sight {
         match (asker, kind) {
             (Asker::Host, CallKind::Recover | CallKind::Destroy) => Sight::WithProbe,
+            (Asker::Test, CallKind::Destroy) if !self.stage.read(|it| it.judge.is_cleared()) => {
+                Sight::WithProbe
+            }
             (Asker::Test, CallKind::Recover | CallKind::Destroy | CallKind::Sweep)
                 if self.stage.is_fault_free() =>
             {
@@ -143,14 +146,14 @@ impl Examiner {
         let call = Call {
             kind,
             task: context.task.clone().filter(|_| kind != CallKind::Sweep),
-            cpu_limit: CPU_LIMIT,
+            cpu_limit: stage.cpu_limit,
             interceptor: Some(Arc::new(Tap::new(stage.clone(), index))),
             ..context.clone()
         };
         let began = Instant::now();
         let answer = make(call).await;
         let span = began..Instant::now();
-        let is_final = answer.is_ok() || (kind == CallKind::Destroy && stage.is_fault_free());
+        let is_final = !is_unavailable(&answer) && !matches!(answer, Err(CallError::Crash(_)));
         let after = self.look(context, if is_final { sight } else { Sight::Processes }).await;
         let noted = answer.as_ref().map(reply).map_err(Clone::clone);
         stage.change(|state| {
@@ -329,7 +332,7 @@ impl Driver for Examiner {
         if self.stage.read(|state| state.host != Host::Leaving || state.judge.is_cleared()) {
             return Ok(Vec::new());
         }
-        let sweep = self.driver().sweep(Call { cpu_limit: CPU_LIMIT, ..call });
+        let sweep = self.driver().sweep(Call { cpu_limit: self.stage.cpu_limit, ..call });
         timeout(crate::case::CLEAN_UP_LIMIT, sweep).await.unwrap_or(Ok(Vec::new()))
     }
 

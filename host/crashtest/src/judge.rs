@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use outrigger_model::driver::{Destruction, Progress, StopRequest};
 use outrigger_model::{DriverError, Exit};
-use outrigger_runner::{CallError, CallKind, CallResult};
+use outrigger_runner::{CallError, CallKind, CallResult, CrashKind};
 
 use self::truth::{Launch, Truth};
 use crate::journal::{Asker, Cue, DriverCall, Entry, Journal, Passage, Reply, Said};
@@ -176,7 +176,7 @@ impl Judge {
 
     /// Without a sign of the running workload, none of the other checks could fail.
     fn see_steady(&self, look: &Look) -> Verdict {
-        if !self.should_be_running() || !self.faulted.is_empty() || !look.remains().is_empty() {
+        if !self.should_be_running() || !look.remains().is_empty() {
             return Ok(());
         }
         Err(Rule::StartStarts.broken(match (&look.things, look.processes.is_empty()) {
@@ -206,7 +206,14 @@ impl Judge {
             if !answered.had_fault {
                 let violation =
                     Rule::NoCrash.broken(format!("`{}` crashed: {crash}", call.request));
-                return Err(Violation { backtrace: crash.backtrace.clone(), ..violation });
+                // The limit on computing is the test's own, and a short one.
+                let is_limit = crash.kind == CrashKind::Limit;
+                let evidence = if is_limit { Evidence::TimeOut } else { Evidence::Certain };
+                return Err(Violation {
+                    backtrace: crash.backtrace.clone(),
+                    evidence,
+                    ..violation
+                });
             }
             let mut faults = journal.passages().filter(|it| it.call == index && it.fault.is_some());
             if faults.all(|passage| passage.fault == Some(FaultKind::Error)) {
@@ -297,7 +304,9 @@ impl Judge {
     }
 
     fn failed_destroy(&self, destroy: &DriverCall, what: &str) -> Violation {
-        let remains = destroy.after().unwrap_or(&destroy.before).remains().join(", ");
+        let is_as_thorough = |it: &&Look| it.things.is_some() || destroy.before.things.is_none();
+        let look = destroy.after().filter(is_as_thorough).unwrap_or(&destroy.before);
+        let remains = look.remains().join(", ");
         if !remains.is_empty() {
             let message = format!("{what}, and left {remains}");
             Rule::NothingRemains.broken(message).resting_on(Evidence::Error)

@@ -22,6 +22,8 @@ use crate::site::{FaultKind, Step, When};
 use crate::stage::Halt;
 use crate::subject::Subject;
 
+const EXITS_WITH_ZERO: &str = "the `exits` workload has code 0, so a driver that makes up a success can pass. Use another code";
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     driver: String,
@@ -54,7 +56,7 @@ pub(crate) enum Ending {
     Complete,
     FailedWithoutFaults,
     Hung,
-    Litter,
+    LeftBehind,
     Interrupted,
 }
 
@@ -145,7 +147,9 @@ impl Report {
             seconds: 0.0,
             counts: Counts::default(),
             failures: Vec::new(),
-            warnings: Vec::new(),
+            warnings: Vec::from_iter(
+                (subject.spec.exit_code == 0).then(|| EXITS_WITH_ZERO.to_owned()),
+            ),
             left_behind: Vec::new(),
             cases: Vec::new(),
             replay: replay::command(&subject.options),
@@ -206,7 +210,10 @@ impl Report {
             statement: violation.rule.statement(),
             message: escape(&violation.message).into_owned(),
             calls: run.journal.transcript(),
-            backtrace: frames.iter().map(|frame| escape(frame).into_owned()).collect(),
+            backtrace: frames
+                .iter()
+                .map(|frame| escape(without_hash(frame)).into_owned())
+                .collect(),
             replay: format!("{} --case {}", self.replay, run.case),
             of: run.case.clone(),
         }
@@ -305,6 +312,12 @@ fn outcome(run: &Run) -> Option<Outcome> {
     } else {
         final_recovery.unwrap_or(Outcome::Retried)
     })
+}
+
+/// Rust ends each symbol with a hash, which tells a reader nothing.
+fn without_hash(frame: &str) -> &str {
+    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|it| it.is_ascii_hexdigit());
+    frame.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(frame, |(name, _)| name)
 }
 
 fn seconds(duration: Duration) -> f64 {

@@ -1,6 +1,7 @@
 //! What the script of a case and the driver's calls share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use outrigger_runner::{Call, CallKind};
 use tokio::sync::watch;
@@ -20,6 +21,7 @@ pub(crate) struct Stage {
     pub profile: Arc<Profile>,
     pub case: Case,
     pub aim: Aim,
+    pub cpu_limit: Duration,
     pub task_id: String,
     /// Pairs of a text that differs between cases and its stand-in, the longest first.
     pub variables: Vec<(String, &'static str)>,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use outrigger_model::Handle;
-use outrigger_model::driver::{Recovery, StopRequest};
-use outrigger_runner::{Call, CallKind, Driver};
+use outrigger_model::driver::{Destruction, Recovery, StopRequest};
+use outrigger_runner::{Call, CallKind, CallResult, Driver};
 use tokio::time::{sleep, timeout};
 
 use super::host::TestHost;
@@ -67,16 +67,26 @@ impl TestHost {
         for build in [self.stage.lifecycle().first_build, Build::New] {
             let driver = &*self.stage.subject.build(build).driver;
             for handle in &handles {
-                destroy_with(driver, context, handle.clone()).await;
-                if self.things().await.is_empty() {
-                    return;
+                loop {
+                    let answer = destroy_with(driver, context, handle.clone()).await;
+                    if self.things().await.is_empty() {
+                        return;
+                    }
+                    if !is_unavailable(&answer) {
+                        break;
+                    }
+                    sleep(Duration::from_millis(200)).await;
                 }
             }
         }
     }
 }
 
-async fn destroy_with(driver: &dyn Driver, context: &Call, handle: Option<Handle>) {
+async fn destroy_with(
+    driver: &dyn Driver,
+    context: &Call,
+    handle: Option<Handle>,
+) -> CallResult<Destruction> {
     let call = |kind| Call { kind, cpu_limit: COURTESY, ..context.clone() };
     let handle =
         match timeout(COURTESY, driver.recover(call(CallKind::Recover), handle.clone())).await {
@@ -87,7 +97,5 @@ async fn destroy_with(driver: &dyn Driver, context: &Call, handle: Option<Handle
             }
             _ => handle,
         };
-    while is_unavailable(&driver.destroy(call(CallKind::Destroy), handle.clone()).await) {
-        sleep(Duration::from_millis(200)).await;
-    }
+    driver.destroy(call(CallKind::Destroy), handle).await
 }

@@ -19,6 +19,7 @@ use crate::examiner::{Examiners, token};
 use crate::journal::{Cue, DriverCall, Entry, is_unavailable};
 use crate::lifecycle::Workload;
 use crate::plan::Trial;
+use crate::site::When;
 use crate::stage::{Halt, Host, Sight, Stage, State};
 use crate::witness::Look;
 
@@ -188,6 +189,12 @@ impl TestHost {
         let is_recording = stage.case.trial == Trial::Recording;
         let is_remote = journal.passages().any(|passage| passage.site.import.is_remote());
         let is_starting = journal.calls_of(CallKind::Start).any(DriverCall::is_open);
+        let may_be_fetching = journal.passages().any(|passage| passage.site.import.is_request())
+            || journal
+                .passages()
+                .last()
+                .is_some_and(|last| last.site.import.is_remote() && last.site.when == When::Before);
+        let is_unseen = stage.subject.probe.is_some() && look.processes.is_empty();
         let is_put_off =
             journal.calls.iter().rev().find_map(DriverCall::answer).is_some_and(is_unavailable);
         let spec_exit = Termination::Code(stage.subject.spec.exit_code);
@@ -198,11 +205,11 @@ impl TestHost {
             && !look.processes.iter().any(is_done);
         if is_put_off && state.judge.may_await_request() {
             FOR_REQUEST
-        } else if is_recording && is_remote && is_starting {
+        } else if is_recording && is_starting && may_be_fetching {
             FOR_FIRST_START
         } else if stage.profile.pace.is_none() && still_runs {
             FOR_WORKLOAD
-        } else if stage.profile.pace.is_none() && (is_remote || stage.subject.probe.is_some()) {
+        } else if stage.profile.pace.is_none() && (is_remote || is_unseen) {
             self.patience.unrecorded_remote()
         } else {
             Duration::ZERO

@@ -6,7 +6,7 @@ use crate::profile::Profile;
 
 const FLOOR: Duration = Duration::from_secs(2);
 /// Before anything is recorded, for a driver whose work is done elsewhere.
-const FLOOR_IF_REMOTE: Duration = Duration::from_secs(20);
+const FLOOR_IF_REMOTE: Duration = Duration::from_secs(8);
 const CONFIRMING: u32 = 3;
 const MAX_SLACK: u32 = 8;
 
@@ -57,6 +57,11 @@ impl Patience {
     /// For one step that has to happen.
     pub(super) fn usual(self, profile: &Profile) -> Duration {
         (FLOOR + profile.pace.unwrap_or_default() * (4 + self.crowd)) * self.slack
+    }
+
+    /// Of the guest's own computing in one call, which takes milliseconds in any language.
+    pub(super) fn cpu_limit(self) -> Duration {
+        FLOOR * self.slack
     }
 
     pub(super) fn unrecorded_remote(self) -> Duration {

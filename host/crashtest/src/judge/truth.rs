@@ -136,7 +136,8 @@ impl Judge {
     pub(super) fn skipped_launch(&self) -> Option<&Import> {
         let start = self.profile.starts.get(&self.lifecycle.workload())?;
         let is_in_doubt = self.launch.has_met_error || !self.launch.has_succeeded();
-        let skipped = self.launch.stage == Stage::Preparing && is_in_doubt;
+        let skipped =
+            self.launch.stage == Stage::Preparing && is_in_doubt && self.profile.main.is_none();
         start.launch.as_ref().filter(|_| skipped).map(|(launch, _)| launch)
     }
 

@@ -5,7 +5,7 @@ use outrigger_model::text::{escape, shorten};
 
 use super::{Finding, Verdict};
 use crate::plan::Trial;
-use crate::site::{Effect, FaultKind, Injection, When};
+use crate::site::{Effect, FaultKind, Import, Injection, When, shape};
 
 const COLUMNS: [(FaultKind, When); 6] = [
     (FaultKind::Trap, When::Before),
@@ -15,7 +15,7 @@ const COLUMNS: [(FaultKind, When); 6] = [
     (FaultKind::Error, When::Before),
     (FaultKind::Error, When::After),
 ];
-const MAX_LABEL_BYTES: usize = 34;
+const MAX_LABEL_BYTES: usize = 28;
 
 struct Row<'a> {
     first: &'a Injection,
@@ -45,7 +45,7 @@ pub(super) fn grid(findings: &[Finding]) -> String {
         for Row { first, more, cells, seconds } in rows(lifecycle) {
             let import = &first.site.import;
             let label = match more {
-                0 => shorten(escape(&import.to_string()).into_owned(), MAX_LABEL_BYTES),
+                0 => label(import),
                 more => format!("{} and {more} more", import.name),
             };
             let seconds = match seconds {
@@ -94,6 +94,19 @@ fn rows(findings: &[Finding]) -> Vec<Row<'_>> {
         is_alike
     });
     rows
+}
+
+/// Of a path or a URL, the end says the most.
+fn label(import: &Import) -> String {
+    let words: Vec<&str> = import.shape.split(' ').collect();
+    let end = |path: &str| path.rsplit('/').find(|part| *part != "*").unwrap_or("").to_owned();
+    let label = match (import.spawned(), words.as_slice()) {
+        (Some((name, _)), _) => format!("{} {}", import.name, shape(name)),
+        (_, [method, url]) if import.is_request() => format!("{method} {}", end(url)),
+        (_, [first, ..]) => format!("{} {}", import.name, end(first)),
+        (_, []) => import.name.to_owned(),
+    };
+    shorten(escape(label.trim_end()).into_owned(), MAX_LABEL_BYTES)
 }
 
 fn cell(finding: &Finding) -> String {

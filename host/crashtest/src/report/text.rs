@@ -66,7 +66,7 @@ impl Report {
             Ending::Complete => None,
             Ending::FailedWithoutFaults => Some("Faults are injected once it passes without them"),
             Ending::Hung => Some("The test stopped at the first case that hung"),
-            Ending::Litter => Some("The test stopped, so as to leave no more behind"),
+            Ending::LeftBehind => Some("The test stopped, so as to leave no more behind"),
             Ending::Interrupted => Some("The test was interrupted"),
         };
         cut_short.iter().try_for_each(|why| writeln!(f, "{why}."))?;

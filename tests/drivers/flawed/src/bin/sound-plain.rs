@@ -1,0 +1,8 @@
+//! The plainest driver, to swap from.
+
+use flawed::plain::Plain;
+use flawed::*;
+
+variant! {
+    Plain;
+}
