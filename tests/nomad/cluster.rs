@@ -44,7 +44,7 @@ fn a_system_job_runs_on_both_clients_and_a_drain_moves_a_service() {
 }
 
 #[test]
-fn a_client_that_has_lost_its_state_gets_a_new_plugin_and_doubles_nothing() {
+fn a_client_that_has_lost_its_state_gets_a_new_plugin_which_keeps_the_tasks() {
     let nomad = Nomad::start(node!());
     let mut client = nomad.client("one");
     client.install("raw_exec", "wasm", &drivers::ALLOW_ALL);
@@ -58,6 +58,9 @@ fn a_client_that_has_lost_its_state_gets_a_new_plugin_and_doubles_nothing() {
     fs::remove_file(client.path("data/client/state.db")).unwrap();
     client.start();
     plugin.wait_for_end();
-    wait::until("the second copy", || witness.copies().len() == 2);
-    assert!(!first.is_alive());
+    wait::until_ok("the new plugin", || {
+        let list = client.outrigger("wasm", &["task", "list", "--json"]);
+        if list.stdout.contains("reattached") { Ok(()) } else { Err(list) }
+    });
+    assert!(first.is_alive() && witness.copies() == [first.pid]);
 }

@@ -41,7 +41,7 @@ async fn send_changes(host: &Host, sender: &mpsc::Sender<Item>) {
         let fingerprint = match host.driver().await {
             Ok(driver) => of_driver(&driver),
             Err(why) => {
-                tracing::error!(driver = host.name, "there is no driver: {}", text::escape(&why));
+                tracing::error!("there is no driver: {}", text::escape(&why));
                 without_driver(&why)
             }
         };

@@ -136,7 +136,7 @@ impl Host {
         let runner = self.open_when_possible().await;
         if let Err(error) = self.take_installed_build(&runner).await {
             let why = format!("the installed component was not taken: {error:#}");
-            tracing::error!(driver = self.name, "{}", text::escape(&why));
+            tracing::error!("{}", text::escape(&why));
             *self.rejection.lock() = Some(why);
         }
         let host = self.clone();
@@ -167,7 +167,7 @@ impl Host {
                 Err(error) => text::escape(&format!("{error:#}")).into_owned(),
             };
             if !matches!(&*self.phase.borrow(), Phase::Blocked(before) if *before == why) {
-                tracing::error!(driver = self.name, "cannot use the data directory: {why}");
+                tracing::error!("cannot use the data directory: {why}");
                 self.phase.send_replace(Phase::Blocked(why));
             }
             sleep(RETRY_EVERY).await;

@@ -26,6 +26,8 @@ impl<S: Subscriber> Layer<S> for NomadLog {
             let text = format!("{value:?}");
             match field.name() {
                 "message" => line.insert("@message".into(), text.into()),
+                // Nomad adds that itself.
+                "driver" => None,
                 key => line.insert(key.into(), text.trim_matches('"').into()),
             };
         });
