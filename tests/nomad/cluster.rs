@@ -44,7 +44,7 @@ fn a_system_job_runs_on_both_clients_and_a_drain_moves_a_service() {
 }
 
 #[test]
-fn a_client_that_has_lost_its_state_gets_a_new_plugin_which_keeps_the_tasks() {
+fn a_client_that_has_lost_its_state_gets_a_new_plugin_which_minds_the_tasks() {
     let nomad = Nomad::start(node!());
     let mut client = nomad.client("one");
     client.install("raw_exec", "wasm", &drivers::ALLOW_ALL);
@@ -63,4 +63,11 @@ fn a_client_that_has_lost_its_state_gets_a_new_plugin_which_keeps_the_tasks() {
         if list.stdout.contains("reattached") { Ok(()) } else { Err(list) }
     });
     assert!(first.is_alive() && witness.copies() == [first.pid]);
+
+    // This Nomad does not know the task, and will not stop it before it removes the allocation.
+    let fresh = Witness::submit(&nomad, "fresh", |task| task.driver("wasm"));
+    fresh.runs_on();
+    fs::rename(client.alloc_dir(&nomad.allocs("unknown")[0]), client.path("removed")).unwrap();
+    fresh.finish();
+    first.wait_for_end();
 }
