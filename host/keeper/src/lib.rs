@@ -13,6 +13,7 @@ mod exec;
 mod helper;
 mod keepers;
 mod launch;
+mod log_extent;
 mod log_reader;
 mod log_writer;
 mod reactor;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use outrigger_model::task::{Channel, Logs, Usage};
+use outrigger_model::task::{Channel, LogPosition, Logs, Usage};
 use outrigger_model::{Signal, TaskSpec};
 use parking_lot::Mutex;
 use rustix::io::Errno;
@@ -17,6 +17,7 @@ use crate::error::{Context, KeeperError, Result};
 use crate::exec::{self, ExecSession};
 use crate::keepers::{Node, check_name};
 use crate::launch::{Link, Order};
+use crate::log_extent::Extent;
 use crate::log_writer::{self, LogWriter};
 use crate::records::{Locked, Records};
 use crate::shared::request::{Key, Role};
@@ -134,6 +135,19 @@ impl TaskProcesses {
     /// Appends to the task's logs. What a full disk will not take is dropped and counted.
     pub async fn write_log(&self, channel: Channel, bytes: &[u8]) -> Result<()> {
         self.writer.write(&self.table, channel, bytes).await
+    }
+
+    /// Where the next `write_log` will begin. `None` if the logs are not files.
+    pub async fn log_end(&self, channel: Channel) -> Result<Option<LogPosition>> {
+        if !matches!(self.table.logs, Logs::Rotating { .. }) {
+            return Ok(None);
+        }
+        Ok(Some(Extent::measure(&self.table, channel).await?.end()))
+    }
+
+    /// Whether at least `bytes` have been written since the log ended at `from`.
+    pub async fn log_has_grown(&self, from: LogPosition, bytes: u64) -> Result<bool> {
+        Ok(Extent::measure(&self.table, from.channel).await?.has_grown(from, bytes))
     }
 
     /// How much output could not be stored. The keepers' counts go with `remove`.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::grants::Settings;
 use crate::recovery::{Recovered, Witness};
-use crate::task::Mount;
+use crate::task::{LogPosition, Mount};
 use crate::{DriverError, Exit, Handle, Outcome, Signal, TaskSpec, after};
 
 /// A restart is a new attempt with a new id.
@@ -34,7 +34,9 @@ pub struct Status {
     /// Set as the attempt starts.
     pub pinned: Option<Arc<Pinned>>,
     pub handle: Option<Handle>,
+    /// It holds only if `log_append`, where there is one, has reached the log.
     pub log_cursor: Option<String>,
+    pub log_append: Option<LogAppend>,
     pub pid: Option<u32>,
     /// Stored as soon as it is seen, which can be before the state is `Ended`.
     pub exit: Option<Exit>,
@@ -48,6 +50,15 @@ pub struct Status {
     pub started_at: Option<Timestamp>,
     pub leaked_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
+}
+
+/// The latest write of a driver to the task's log. It is stored before it is made, so that after a
+/// crash the log itself says which cursor holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogAppend {
+    pub at: LogPosition,
+    pub bytes: u64,
+    pub cursor_before: Option<String>,
 }
 
 /// What was observed. It only advances, apart from `Leaked`, which means "cannot tell".
@@ -164,6 +175,7 @@ impl Attempt {
             pinned: None,
             handle: None,
             log_cursor: None,
+            log_append: None,
             pid: None,
             exit: None,
             start_error: None,

@@ -134,10 +134,19 @@ impl Default for Logs {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Channel {
     Stdout,
     Stderr,
+}
+
+/// A place in a task's rotating log files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub channel: Channel,
+    pub file: u64,
+    pub offset: u64,
 }
 
 /// What a scheduler made for a task. The task joins it; the scheduler removes it.

@@ -1,10 +1,11 @@
 //! An unfinished attempt in memory: its status as last committed, and the way to change it.
 
+mod log;
+
 use std::sync::Arc;
 
 use outrigger_keeper::{Command, KeeperError, ProcessState, TaskProcesses};
 use outrigger_model::attempt::{Pinned, Status};
-use outrigger_model::task::Channel;
 use outrigger_model::{Attempt, DriverError, Event, EventKind, Exit, Handle, TaskSpec, Timestamp};
 use outrigger_store::{Store, StoreError};
 use tokio::sync::{Mutex, RwLock, watch};
@@ -21,7 +22,7 @@ pub struct Task {
     pub(crate) status: watch::Sender<Status>,
     /// Held for writing by the calls that run alone on their task.
     pub(crate) calls: RwLock<()>,
-    /// Held from a log write until its cursor is stored.
+    /// Held while a log write and its cursor are stored.
     log_write: Arc<Mutex<()>>,
 }
 
@@ -81,34 +82,6 @@ impl Task {
     pub async fn report(&self, message: &str) {
         // Waiting holds back a driver that reports without end. A line lost is not worth a failure.
         let _ = self.write(|_| {}, vec![self.event(EventKind::Driver, message)]).await;
-    }
-
-    pub async fn write_log(
-        self: &Arc<Self>,
-        channel: Channel,
-        bytes: Vec<u8>,
-        cursor: Option<String>,
-    ) -> Result<(), DriverError> {
-        let (task, turn) = (self.clone(), self.log_write.clone().lock_owned().await);
-        // On its own, so that a call cut off between the bytes and the cursor repeats no line.
-        let written = tokio::spawn(async move {
-            let _turn = turn;
-            task.processes.write_log(channel, &bytes).await.map_err(|error| error.to_string())?;
-            if cursor.is_some() {
-                let stored = task.write(move |status| status.log_cursor = cursor, Vec::new());
-                stored.await.map_err(|error| error.to_string())?;
-            }
-            Ok(())
-        });
-        written
-            .await
-            .unwrap_or_else(|error| Err(error.to_string()))
-            .map_err(DriverError::Unavailable)
-    }
-
-    pub(crate) async fn log_cursor(&self) -> Option<String> {
-        let _no_write_in_flight = self.log_write.lock().await;
-        self.status.borrow().log_cursor.clone()
     }
 
     pub(crate) fn event(&self, kind: EventKind, message: impl AsRef<str>) -> Event {
