@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::{Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
@@ -21,6 +21,8 @@ use crate::grants;
 /// A response, and the future that drives its connection while the body is read.
 type Exchange = (Response<WasiBody>, Connection);
 type Connection = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+const JOINED_BYTES: usize = 64 << 10;
 
 pub struct Http(pub Arc<Gate>);
 
@@ -117,25 +119,56 @@ async fn send_over(
     };
     let response = response.map_err(|_| Error::ConnectionReadTimeout)??;
     let patience = options.between_bytes_timeout.unwrap_or(Duration::MAX);
-    let response = response.map(|body| Timed { body, patience, silence: None }.boxed_unsync());
-    let rest = async move {
-        if let Some(connection) = connection {
-            // The guest learns of a failure from the body.
-            let _ = connection.await;
-        }
-        Ok(())
-    };
-    Ok((response, Box::new(rest)))
+    let connection = connection.map(|open| Box::pin(async { _ = open.await }) as Socket);
+    let body = |body| SocketBody { body, connection, held: None, patience, silence: None };
+    Ok((response.map(|it| body(it).boxed_unsync()), Box::new(async { Ok(()) })))
 }
 
+type Socket = Pin<Box<dyn Future<Output = ()> + Send>>;
+type Polled = Poll<Option<hyper::Result<Frame<Bytes>>>>;
+
 /// A body that fails once it has been silent for too long.
-struct Timed {
+///
+/// It drives its own connection, so that it can join the chunks that have arrived. An engine sends
+/// one for each line of a log, and each frame costs a guest several host calls.
+struct SocketBody {
     body: Incoming,
+    /// If it fails, the body says so.
+    connection: Option<Socket>,
+    /// What came after the data that was returned last.
+    held: Option<Polled>,
     patience: Duration,
     silence: Option<Pin<Box<Sleep>>>,
 }
 
-impl Body for Timed {
+impl SocketBody {
+    fn poll_chunk(&mut self, context: &mut Context<'_>) -> Polled {
+        if let Some(held) = self.held.take() {
+            return held;
+        }
+        self.connection.take_if(|open| open.as_mut().poll(context).is_ready());
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn poll_joined(&mut self, context: &mut Context<'_>) -> Polled {
+        let mut joined = BytesMut::new();
+        while joined.len() < JOINED_BYTES {
+            match self.poll_chunk(context) {
+                Poll::Ready(Some(Ok(frame))) if frame.is_data() => {
+                    joined.extend_from_slice(&frame.into_data().unwrap_or_default());
+                }
+                other if joined.is_empty() => return other,
+                other => {
+                    self.held = other.is_ready().then_some(other);
+                    break;
+                }
+            }
+        }
+        Poll::Ready(Some(Ok(Frame::data(joined.freeze()))))
+    }
+}
+
+impl Body for SocketBody {
     type Data = Bytes;
     type Error = Error;
 
@@ -143,12 +176,12 @@ impl Body for Timed {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Self { body, patience, silence } = &mut *self;
-        if let Poll::Ready(frame) = Pin::new(body).poll_frame(context) {
-            *silence = None;
+        if let Poll::Ready(frame) = self.poll_joined(context) {
+            self.silence = None;
             return Poll::Ready(frame.map(|frame| Ok(frame?)));
         }
-        let silence = silence.get_or_insert_with(|| Box::pin(sleep(*patience)));
+        let patience = self.patience;
+        let silence = self.silence.get_or_insert_with(|| Box::pin(sleep(patience)));
         silence.as_mut().poll(context).map(|()| Some(Err(Error::ConnectionReadTimeout)))
     }
 }
