@@ -28,6 +28,14 @@ pub enum Kind {
     Podman,
 }
 
+/// How the engine's log gives back a line that it stored in pieces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LongLines {
+    Whole,
+    /// In Docker before version 23.
+    LoseTheirNewline,
+}
+
 pub struct Engine {
     kind: Kind,
     api: u32,
@@ -45,6 +53,13 @@ impl Engine {
 
     pub fn kind(&self) -> Kind {
         self.kind
+    }
+
+    pub fn long_lines(&self) -> LongLines {
+        match (self.kind, self.api) {
+            (Kind::Docker, ..=41) => LongLines::LoseTheirNewline,
+            _ => LongLines::Whole,
+        }
     }
 
     pub fn get(&self, path: &str) -> Result<Answer> {

@@ -19,9 +19,8 @@ const BATCH_TIME: Duration = Duration::from_millis(100);
 const BATCH_BYTES: usize = 512 << 10;
 /// Podman can leave a stream open after the container has ended, so a quiet one is checked.
 const QUIET_CHECK: Duration = Duration::from_secs(5);
-/// A call returns after this much work, since the host limits its CPU time.
+/// A call returns after this many, since the host limits its CPU time.
 const MAX_FRAMES: u64 = 1 << 20;
-const MAX_ROUNDS: u32 = 2000;
 const RETRY_MS: u32 = 500;
 
 pub fn follow(
@@ -31,7 +30,7 @@ pub fn follow(
     cursor: Option<&str>,
 ) -> Result<Option<u32>> {
     let cursor = cursor.map(Cursor::parse).transpose()?.unwrap_or_default();
-    let mut copier = Copier { engine, task, id: &container.id, cursor, rounds: 0 };
+    let mut copier = Copier { engine, task, id: &container.id, cursor };
     let mut phase = Some(container.phase()?);
     if phase == Some(Phase::Running) {
         copier.stream()?;
@@ -60,7 +59,6 @@ struct Copier<'a> {
     id: &'a str,
     /// How far the task's logs have got.
     cursor: Cursor,
-    rounds: u32,
 }
 
 impl Copier<'_> {
@@ -69,13 +67,13 @@ impl Copier<'_> {
         let pending = self.request(true)?;
         // Podman 4 sends no headers before the first line.
         while !pending.is_answered_within(QUIET_CHECK) {
-            if !self.next_round() || !self.is_running()? {
+            if !self.is_running()? {
                 return Ok(());
             }
         }
         let Some(response) = accept(pending.response(QUICK)?)? else { return Ok(()) };
-        let (mut frames, mut batch) = (Frames::default(), Batch::after(self.cursor));
-        while self.next_round() && batch.frames() < MAX_FRAMES {
+        let (mut frames, mut batch) = (Frames::default(), self.new_batch());
+        while batch.frames() < MAX_FRAMES {
             let is_open = gather(&response, &mut frames, &mut batch)?;
             // Once the container has ended, Podman 4 drops lines from the middle of a stream that
             // lags. So only what arrived while it still ran can be trusted.
@@ -97,18 +95,19 @@ impl Copier<'_> {
         let Some(response) = accept(self.request(false)?.response(SLOW)?)? else {
             return Ok(Copied::All);
         };
-        let (mut frames, mut batch) = (Frames::default(), Batch::after(self.cursor));
-        while let Some(bytes) = response.next(SLOW)? {
-            frames.read(&bytes, |frame| batch.add(&frame))?;
-            if batch.bytes() >= BATCH_BYTES {
-                self.write(&mut batch)?;
-                if !self.next_round() || batch.frames() >= MAX_FRAMES {
-                    return Ok(Copied::Part);
-                }
+        let (mut frames, mut batch) = (Frames::default(), self.new_batch());
+        while batch.frames() < MAX_FRAMES {
+            let is_open = gather(&response, &mut frames, &mut batch)?;
+            self.write(&mut batch)?;
+            if !is_open {
+                return frames.finish().map(|()| Copied::All);
             }
         }
-        self.write(&mut batch)?;
-        frames.finish().map(|()| Copied::All)
+        Ok(Copied::Part)
+    }
+
+    fn new_batch(&self) -> Batch {
+        Batch::after(self.cursor, self.engine.long_lines())
     }
 
     fn request(&self, follow: bool) -> Result<Pending> {
@@ -124,11 +123,6 @@ impl Copier<'_> {
             self.cursor = cursor;
         }
         Ok(())
-    }
-
-    fn next_round(&mut self) -> bool {
-        self.rounds += 1;
-        self.rounds <= MAX_ROUNDS
     }
 
     fn phase(&self) -> Result<Option<Phase>> {

@@ -59,13 +59,13 @@ fn pull(engine: &Engine, task: &Task, image: &Image, login: Option<&Login>) -> R
     let (Version::Tag(tag) | Version::Digest(tag)) = image.version;
     let path = format!("/images/create?fromImage={}&tag={}", escape(image.repository), escape(tag));
     let header = login.map(|login| ("x-registry-auth", login.header.as_str()));
+    let (mut reported, mut interval) = (Instant::now(), FIRST_REPORT);
     let response = engine.send(Method::Post, &path, header.as_slice())?.response(SLOW)?;
     if response.status() != 200 {
         return Err(refusal(Answer::read(&response)?.reason()));
     }
 
     let mut progress = Progress::default();
-    let (mut reported, mut interval) = (Instant::now(), FIRST_REPORT);
     while let Some(bytes) = response.next(SLOW)? {
         progress.read(&bytes).map_err(refusal)?;
         if reported.elapsed() >= interval

@@ -10,6 +10,7 @@ use outrigger_driver::host::Channel;
 use outrigger_driver::{Error, Result};
 
 use super::frames::Frame;
+use crate::engine::LongLines;
 
 const FORMAT: &str = "1";
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
@@ -78,12 +79,13 @@ pub struct Batch {
     to_skip: [u64; 2],
     output: [Vec<u8>; 2],
     frames: u64,
+    long_lines: LongLines,
 }
 
 impl Batch {
-    pub fn after(cursor: Cursor) -> Self {
+    pub fn after(cursor: Cursor, long_lines: LongLines) -> Self {
         let (marks, to_skip) = (cursor.marks, cursor.marks.map(|mark| mark.count));
-        Self { taken: cursor, marks, to_skip, output: Default::default(), frames: 0 }
+        Self { taken: cursor, marks, to_skip, output: Default::default(), frames: 0, long_lines }
     }
 
     pub fn add(&mut self, frame: &Frame) {
@@ -99,9 +101,13 @@ impl Batch {
         }
         // An earlier time means that the clock was set back. The output is new all the same.
         mark.count += u64::from(frame.at_ns == mark.at_ns);
-        mark.is_mid_line =
-            frame.output.len() >= DOCKER_PIECE_BYTES && !frame.output.ends_with(b"\n");
+        let (was_mid_line, is_open) = (mark.is_mid_line, !frame.output.ends_with(b"\n"));
+        mark.is_mid_line = is_open && frame.output.len() >= DOCKER_PIECE_BYTES;
         self.output[side].extend_from_slice(frame.output);
+        let is_last_piece = was_mid_line && !mark.is_mid_line;
+        if is_last_piece && is_open && self.long_lines == LongLines::LoseTheirNewline {
+            self.output[side].push(b'\n');
+        }
         self.frames += 1;
     }
 
@@ -146,7 +152,7 @@ mod tests {
     /// Reads `log` as an engine would serve it, and makes at most `writes` of the writes.
     fn copy(log: &[Frame], stored: &mut String, writes: usize, copied: &mut [Vec<u8>; 2]) {
         let cursor = Cursor::parse(stored).unwrap();
-        let mut batch = Batch::after(cursor);
+        let mut batch = Batch::after(cursor, LongLines::Whole);
         log.iter()
             .filter(|it| it.at_ns > cursor.since * NS_PER_SECOND)
             .for_each(|it| batch.add(it));
@@ -207,6 +213,18 @@ mod tests {
         let (mut stored, mut copied) = (Cursor::default().to_string(), [vec![], vec![]]);
         copy(&[frame(OUT, 900, b"a"), frame(OUT, 100, b"b")], &mut stored, 2, &mut copied);
         assert_eq!(copied[0], b"ab");
+    }
+
+    #[test]
+    fn a_long_line_gets_its_newline_back_only_from_an_engine_that_lost_it() {
+        let piece = vec![b'x'; DOCKER_PIECE_BYTES];
+        for (long_lines, end) in [(LongLines::LoseTheirNewline, "a\nb"), (LongLines::Whole, "ab")] {
+            let mut batch = Batch::after(Cursor::default(), long_lines);
+            for (seconds, output) in [(1, &piece[..]), (1, &piece), (1, b"a"), (2, b"b")] {
+                batch.add(&frame(OUT, seconds, output));
+            }
+            assert_eq!(&batch.take()[0].1[2 * DOCKER_PIECE_BYTES..], end.as_bytes());
+        }
     }
 
     #[test]
