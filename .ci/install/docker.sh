@@ -39,7 +39,11 @@ if [ ! -e $policy ]; then
     printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin $policy
 fi
 
-# Another installer may hold the lock.
-apt="env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600"
-as_root $apt update
-as_root $apt install -y --no-install-recommends $missing
+apt_get() {
+    # Another installer may hold the lock.
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 "$@"
+}
+
+apt_get update
+# shellcheck disable=SC2086 # One word for each package.
+apt_get install -y --no-install-recommends $missing

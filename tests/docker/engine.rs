@@ -1,0 +1,197 @@
+//! An engine and a registry of one test's own, and the truth about their containers.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use outrigger_test_support::{Value, is_root, json, wait};
+use tempfile::TempDir;
+
+use crate::image;
+
+/// On the engine's own loopback. `enclosure.sh` sets these.
+pub const REGISTRY: &str = "127.0.0.1:5000";
+pub const USERNAME: &str = "tester";
+pub const PASSWORD: &str = "s3cret-w0rd";
+
+const ENCLOSURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/docker/enclosure.sh");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Podman,
+    Docker,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Podman => "podman",
+            Self::Docker => "docker",
+        }
+    }
+}
+
+/// It ends, with all of its containers, when it is dropped or the tests are killed.
+pub struct Engine {
+    enclosure: Child,
+    dir: TempDir,
+}
+
+impl Engine {
+    /// It has [`image::NAME`].
+    pub fn start(kind: Kind) -> Self {
+        assert!(is_root(), "the docker tests need root");
+        let dir = TempDir::with_prefix("outrigger-engine-").unwrap();
+        let log = File::create(dir.path().join("log")).unwrap();
+        let mut command = Command::new("sh");
+        command.args([ENCLOSURE, kind.name()]).arg(dir.path()).stdin(Stdio::piped());
+        let enclosure = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let mut engine = Self { enclosure, dir };
+
+        let archive = format!("@{}", image::build(engine.dir.path()).display());
+        wait::until("the engine", || {
+            assert!(engine.enclosure.try_wait().unwrap().is_none(), "the enclosure has ended");
+            engine.curl("GET", "/_ping").output().unwrap().status.success()
+        });
+        let mut load = engine.curl("POST", "/images/load");
+        output(load.args(["-H", "content-type: application/x-tar", "--data-binary", &archive]));
+        fs::hard_link(engine.dir.path().join("engine.sock"), engine.socket()).unwrap();
+        engine
+    }
+
+    /// For the driver. The tests have another name for it, so this one can be taken away.
+    pub fn socket(&self) -> PathBuf {
+        self.dir.path().join("granted.sock")
+    }
+
+    /// A request that must succeed.
+    #[track_caller]
+    pub fn call(&self, method: &str, path: &str) -> Value {
+        serde_json::from_str(&output(&mut self.curl(method, path))).unwrap_or_default()
+    }
+
+    /// The ids of all containers, running or not, in order.
+    #[track_caller]
+    pub fn containers(&self) -> Vec<String> {
+        let listed = self.call("GET", "/containers/json?all=true");
+        let mut ids: Vec<_> = listed.as_array().unwrap().iter().map(|it| text(&it["Id"])).collect();
+        ids.sort();
+        ids
+    }
+
+    #[track_caller]
+    pub fn inspect(&self, container: &str) -> Value {
+        self.call("GET", &format!("/containers/{container}/json"))
+    }
+
+    /// Asserts that there is exactly one.
+    #[track_caller]
+    pub fn only_container(&self) -> Value {
+        let containers = self.containers();
+        assert_eq!(containers.len(), 1, "{containers:?}");
+        self.inspect(&containers[0])
+    }
+
+    #[track_caller]
+    pub fn wait_until_empty(&self) {
+        wait::until("the removal of all containers", || self.containers().is_empty());
+    }
+
+    /// Runs a container that sleeps, as someone other than the driver. Returns its id.
+    #[track_caller]
+    pub fn run(&self, name: &str, labels: Value, host_config: Value) -> String {
+        let ports = host_config["PortBindings"].as_object().into_iter().flatten();
+        let body = json!({
+            "Image": image::NAME,
+            "Cmd": ["sleep", "600"],
+            "Labels": labels,
+            "ExposedPorts": ports.map(|(port, _)| (port.clone(), json!({}))).collect::<Value>(),
+            "HostConfig": host_config,
+        });
+        let mut create = self.curl("POST", &format!("/containers/create?name={name}"));
+        create.args(["-H", "content-type: application/json", "-d", &body.to_string()]);
+        let id = text(&serde_json::from_str::<Value>(&output(&mut create)).unwrap()["Id"]);
+        self.call("POST", &format!("/containers/{id}/start"));
+        id
+    }
+
+    /// Gives the engine's image another name.
+    #[track_caller]
+    pub fn tag(&self, repository: &str, tag: &str) {
+        self.call("POST", &format!("/images/{}/tag?repo={repository}&tag={tag}", image::NAME));
+    }
+
+    /// Moves the image to the registry, and returns its name there.
+    #[track_caller]
+    pub fn move_image_to_registry(&self) -> String {
+        self.wait_for_registry();
+        let repository = format!("{REGISTRY}/private");
+        self.tag(&repository, "1");
+        let login = json!({ "username": USERNAME, "password": PASSWORD }).to_string();
+        let encode = "printf %s \"$0\" | basenc --base64url --wrap=0";
+        let login = output(Command::new("sh").args(["-c", encode, &login]));
+        let mut push = self.curl("POST", &format!("/images/{repository}/push?tag=1"));
+        let pushed = output(push.args(["-H", &format!("x-registry-auth: {login}")]));
+        assert!(!pushed.contains("\"error\""), "{pushed}");
+        let name = format!("{repository}:1");
+        for name in [&name, image::NAME] {
+            self.call("DELETE", &format!("/images/{name}"));
+        }
+        name
+    }
+
+    #[track_caller]
+    pub fn wait_for_registry(&self) {
+        self.wait_for_page(&format!("{REGISTRY}/v2/"));
+    }
+
+    /// The body that an address in the engine's network serves, once it does.
+    #[track_caller]
+    pub fn wait_for_page(&self, address: &str) -> String {
+        // The enclosure's process shares the network, if not the process ids, of the engine.
+        let pid = fs::read_to_string(self.dir.path().join("pid")).unwrap();
+        wait::until_ok(address, || {
+            let mut fetch = Command::new("nsenter");
+            fetch.args(["--net", "--target", pid.trim(), "curl", "-sS", "--noproxy", "*", address]);
+            let fetched = fetch.output().unwrap();
+            let body = String::from_utf8_lossy(&fetched.stdout).into_owned();
+            if fetched.status.success() { Ok(body) } else { Err(fetched) }
+        })
+    }
+
+    fn curl(&self, method: &str, path: &str) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args(["-sS", "--fail-with-body", "--noproxy", "*", "--max-time", "120", "-X", method]);
+        curl.arg("--unix-socket").arg(self.dir.path().join("engine.sock"));
+        curl.arg(format!("http://engine{path}"));
+        curl
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Waiting closes its stdin.
+        let ended = self.enclosure.wait();
+        let log = fs::read_to_string(self.dir.path().join("log")).unwrap_or_default();
+        let lines: Vec<&str> = log.lines().collect();
+        let tail = lines[lines.len().saturating_sub(20)..].join("\n");
+        if std::thread::panicking() {
+            eprintln!("-- the engine's log\n{tail}");
+        } else {
+            assert!(ended.is_ok_and(|status| status.success()), "the clean-up failed:\n{tail}");
+        }
+    }
+}
+
+/// Stdout of a command that must succeed.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not a string")).to_owned()
+}

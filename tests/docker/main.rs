@@ -1,0 +1,29 @@
+//! The docker driver against a real Podman and a real Docker. Needs root, and what
+//! `.ci/install/docker.sh` installs.
+
+#![cfg(test)]
+
+/// Makes two tests of each function that takes a [`Kind`](engine::Kind).
+macro_rules! on_both_engines {
+    ($($test:ident),* $(,)?) => {
+        mod podman {
+            $(#[test] fn $test() { super::$test(crate::engine::Kind::Podman) })*
+        }
+        mod docker {
+            $(#[test] fn $test() { super::$test(crate::engine::Kind::Docker) })*
+        }
+    };
+}
+
+mod engine;
+mod image;
+mod relay;
+mod rig;
+
+mod bad_input;
+mod crash_test;
+mod images;
+mod late_requests;
+mod recovery;
+mod running;
+mod under_nomad;

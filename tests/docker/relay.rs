@@ -1,0 +1,96 @@
+//! A socket in front of an engine that can hold one request back, to make it land late.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Relay {
+    pub socket: PathBuf,
+    caught: Receiver<Held>,
+}
+
+/// A request that has been sent in full, and that the engine has not seen.
+pub struct Held {
+    request: Vec<u8>,
+    client: UnixStream,
+    engine: PathBuf,
+}
+
+impl Relay {
+    /// Holds the first request whose first line contains `part`, and passes on all others.
+    pub fn holding(engine: &Path, part: &'static str) -> Self {
+        let (socket, engine) = (engine.with_file_name("relay.sock"), engine.to_owned());
+        let listener = UnixListener::bind(&socket).unwrap();
+        let (trap, caught) = channel();
+        let trap = Arc::new(Mutex::new(Some(trap)));
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (engine, trap) = (engine.clone(), trap.clone());
+                thread::spawn(move || serve(client, engine, part, &trap));
+            }
+        });
+        Self { socket, caught }
+    }
+
+    pub fn held(&self) -> Held {
+        self.caught.recv_timeout(PATIENCE).expect("the request was never sent")
+    }
+}
+
+impl Held {
+    /// Lets the engine have it, and returns the status of the answer. The sender gets the answer
+    /// too, if it is still there.
+    pub fn release(mut self) -> u16 {
+        let mut engine = UnixStream::connect(&self.engine).unwrap();
+        let line_end = self.request.iter().position(|&byte| byte == b'\n').unwrap() + 1;
+        self.request.splice(line_end..line_end, *b"Connection: close\r\n");
+        engine.write_all(&self.request).unwrap();
+        let mut answer = String::new();
+        engine.read_to_string(&mut answer).unwrap();
+        _ = self.client.write_all(answer.as_bytes());
+        answer.split(' ').nth(1).unwrap().parse().unwrap()
+    }
+}
+
+/// The host sends one request on each connection.
+fn serve(
+    client: UnixStream,
+    engine: PathBuf,
+    part: &str,
+    trap: &Mutex<Option<Sender<Held>>>,
+) -> io::Result<()> {
+    let mut reader = BufReader::new(&client);
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if reader.read_line(&mut head)? == 0 {
+            return Ok(());
+        }
+    }
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let is_wanted = head.lines().next().is_some_and(|line| line.contains(part));
+    let mut request = head.into_bytes();
+    reader.take(length.unwrap_or(0)).read_to_end(&mut request)?;
+
+    if is_wanted && let Some(trap) = trap.lock().ok().and_then(|mut trap| trap.take()) {
+        _ = trap.send(Held { request, client, engine });
+        return Ok(());
+    }
+    let engine = UnixStream::connect(engine)?;
+    (&engine).write_all(&request)?;
+    thread::scope(|scope| {
+        for (mut from, mut to) in [(&client, &engine), (&engine, &client)] {
+            scope.spawn(move || {
+                _ = io::copy(&mut from, &mut to);
+                _ = to.shutdown(Shutdown::Both);
+            });
+        }
+    });
+    Ok(())
+}
