@@ -45,6 +45,11 @@ impl<'a> Client<'a> {
         block
     }
 
+    /// Of its own HTTP API.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn plugin_data_dir(&self, driver: &str) -> PathBuf {
         self.path("outrigger").join(driver)
     }

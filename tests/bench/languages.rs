@@ -1,0 +1,76 @@
+//! What a driver in each language costs to load, to call and to keep a task with.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use outrigger_runner::{Call, CallKind, Component, Loader};
+use outrigger_sandbox::Sandbox;
+use outrigger_test_support::drivers::ALLOW_ALL;
+
+use crate::FLEET;
+use crate::measure::{Fleet, median};
+use crate::report::{Report, Target, megabytes, time};
+use crate::subject::Outrigger;
+
+const LANGUAGES: [&str; 5] = ["c", "rust", "go", "js", "python"];
+
+pub fn measure(report: &mut Report) {
+    let mut ours = Outrigger::start();
+    let python = built("python").display().to_string();
+    ours.node
+        .cli(&[&["driver", "load", &python, "--name", "python"], &ALLOW_ALL[..]].concat())
+        .ok();
+    // What the compiler left in memory must not flatter the figure.
+    ours.bounce();
+    let per_task = Fleet::launch(&ours, FLEET, "python").bytes / FLEET as f64;
+    drop(ours);
+    let target = Target::under(0.5e6, megabytes, per_task);
+    report.row("PSS per task with the Python driver", megabytes, (per_task, None, None), [target]);
+
+    println!(
+        "\n| Language | Component | First load | Later loads | One call |\n|---|---|---|---|---|"
+    );
+    let runtime = tokio::runtime::Runtime::new().expect("it starts");
+    for language in LANGUAGES {
+        let (cache, file) = (tempfile::tempdir().expect("it can be made"), built(language));
+        let sandbox = Sandbox::new(Some(cache.path().join("cache"))).expect("it starts");
+        let load = || {
+            let component = Component::read(&file).expect("it was built");
+            runtime.block_on(sandbox.load(&component)).expect("it loads")
+        };
+        let (first, later, driver) = (timed(load), median(5, || timed(load)), load());
+        let call = median(300, || {
+            timed(|| {
+                runtime
+                    .block_on(driver.fingerprint(Call::bare(CallKind::Fingerprint)))
+                    .expect("it answers")
+            })
+        });
+        let size = megabytes(file.metadata().expect("it was built").len() as f64);
+        println!("| {language} | {size} | {} | {} | {} |", time(first), time(later), time(call));
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> f64 {
+    let began = Instant::now();
+    work();
+    began.elapsed().as_secs_f64()
+}
+
+/// The language's template. It is kept between runs.
+fn built(language: &str) -> PathBuf {
+    let parent = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench-drivers");
+    let project = parent.join(language);
+    if !project.join("driver.wasm").exists() {
+        let _ = std::fs::remove_dir_all(&project);
+        std::fs::create_dir_all(&parent).expect("it can be made");
+        for args in [&["new", language, "--lang", language][..], &["build", language]] {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+            command.arg("driver").args(args).current_dir(&parent);
+            let output = command.output().expect("it runs");
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        }
+    }
+    project.join("driver.wasm")
+}

@@ -1,0 +1,140 @@
+//! Measures Outrigger, Nomad's `raw_exec` and a direct spawn on the same workloads, and prints the
+//! tables of `docs/performance.md`.
+//!
+//! Arguments choose among `start`, `fleet`, `logs`, `scale` and `languages`. `alone` leaves out Nomad.
+
+mod languages;
+mod measure;
+mod report;
+mod subject;
+mod workload;
+
+use std::time::Duration;
+
+use outrigger_test_support::node;
+use outrigger_test_support::nomad::Nomad;
+
+use crate::report::{Report, Target, megabytes, time};
+use crate::subject::{NomadClient, Outrigger};
+
+const FLEET: usize = 200;
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    let said = |word: &str| words.iter().any(|it| it == word);
+    let wanted = |part: &str| said(part) || words.iter().all(|it| it == "alone");
+    let with_nomad = !said("alone");
+    let mut report = Report::new();
+    if wanted("start") {
+        start(&mut report, with_nomad);
+    }
+    if wanted("fleet") {
+        fleet(&mut report, with_nomad);
+    }
+    if wanted("logs") {
+        logs(&mut report, with_nomad);
+    }
+    if wanted("scale") {
+        scale(&mut report);
+    }
+    if wanted("languages") {
+        languages::measure(&mut report);
+    }
+}
+
+/// Each measure gets a Nomad of its own, which is gone before anything else is measured.
+fn on_nomad<T>(wanted: bool, measure: impl FnOnce(&mut NomadClient<'_>) -> T) -> Option<T> {
+    wanted.then(|| measure(&mut NomadClient::start(&Nomad::start(node!()))))
+}
+
+fn start(report: &mut Report, with_nomad: bool) {
+    let mut ours = Outrigger::start();
+    let (floor, by_command) = measure::start_beside_floor(&ours, 100);
+    ours.submit_by_api();
+    let by_api = measure::start(&ours, 100);
+    drop(ours);
+    let nomad = on_nomad(with_nomad, |nomad| measure::start(nomad, 15));
+    let targets = |ours| {
+        [Target::at_most(4.0, "the floor", ours, Some(floor)), Target::less_by(15.0, ours, nomad)]
+    };
+    report.row(
+        "`job run` to the first instruction",
+        time,
+        (by_command, nomad, Some(floor)),
+        targets(by_command),
+    );
+    report.row("The same by the API", time, (by_api, nomad, Some(floor)), []);
+}
+
+fn fleet(report: &mut Report, with_nomad: bool) {
+    let floor = measure::median(5, || measure::fleet_floor(FLEET));
+    let launch =
+        measure::median(5, || measure::Fleet::launch(&Outrigger::start(), FLEET, "raw_exec").time);
+    let ours = measure::fleet(&mut Outrigger::start(), FLEET, 5);
+    let nomad = on_nomad(with_nomad, |nomad| measure::fleet(nomad, FLEET, 3));
+    let theirs = |figure: fn(&measure::FleetFigures) -> f64| nomad.as_ref().map(figure);
+
+    let target = Target::at_most(4.0, "the floor", launch, Some(floor));
+    report.row(
+        "200 tasks all running",
+        time,
+        (launch, theirs(|it| it.launch), Some(floor)),
+        [target],
+    );
+    let target = Target::under(0.5e6, megabytes, ours.bytes_per_task);
+    report.row(
+        "PSS per task",
+        megabytes,
+        (ours.bytes_per_task, theirs(|it| it.bytes_per_task), None),
+        [target],
+    );
+    for (name, unit, factor, figure) in [
+        (
+            "PSS of the idle agent",
+            megabytes as report::Unit,
+            3.0,
+            (|it| it.idle_bytes) as fn(&measure::FleetFigures) -> f64,
+        ),
+        ("CPU in 10 s while 200 tasks idle", time, 200.0, |it| it.idle_cpu),
+        ("Restart until 200 tasks are under control", time, 15.0, |it| it.restart),
+    ] {
+        let (ours, nomad) = (figure(&ours), theirs(figure));
+        report.row(name, unit, (ours, nomad, None), [Target::less_by(factor, ours, nomad)]);
+    }
+}
+
+fn logs(report: &mut Report, with_nomad: bool) {
+    let (floor, ours) = measure::logs_beside_floor(&Outrigger::start(), 7);
+    let nomad = on_nomad(with_nomad, |nomad| measure::logs_beside_floor(nomad, 3).1);
+    let rate = |bytes: f64| format!("{:.0} MB/s", bytes / 1e6);
+    report.row(
+        "Log throughput",
+        rate,
+        (ours, nomad, Some(floor)),
+        [Target::at_least(0.8, ours, floor)],
+    );
+}
+
+fn scale(report: &mut Report) {
+    let launch = |count| {
+        let fleet = measure::Fleet::launch(&Outrigger::start(), count, "raw_exec");
+        std::thread::sleep(Duration::from_secs(1));
+        (fleet.time, fleet.bytes)
+    };
+    let medians = |count| {
+        let (mut times, mut bytes): (Vec<_>, Vec<_>) = (0..3).map(|_| launch(count)).unzip();
+        (measure::middle(&mut times), measure::middle(&mut bytes))
+    };
+    let (few, many) = (medians(FLEET), medians(10 * FLEET));
+    let target = Target::at_most(12.0, "200 tasks", many.0, Some(few.0));
+    report.row("2,000 tasks all running", time, (many.0, None, None), [target]);
+    let target = Target::at_most(12.0, "200 tasks", many.1, Some(few.1));
+    report.row("PSS added by 2,000 tasks", megabytes, (many.1, None, None), [target]);
+    let swap = measure::swap(&Outrigger::start(), 1000);
+    report.row(
+        "Swap under 1,000 tasks",
+        time,
+        (swap, None, None),
+        [Target::under(1.0, time, swap)],
+    );
+}

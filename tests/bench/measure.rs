@@ -1,0 +1,204 @@
+//! The measures, in seconds and bytes. Pauses let earlier work die down.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use outrigger_test_support::{Job, Process, Task, drivers, node};
+
+use crate::subject::{Outrigger, Subject};
+use crate::workload::{Beacon, now, spawn};
+
+const SETTLE: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(10);
+const LOG_BYTES: usize = 256_000_000;
+
+pub fn middle(figures: &mut [f64]) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+pub fn median(runs: usize, mut measure: impl FnMut() -> f64) -> f64 {
+    middle(&mut (0..runs).map(|_| measure()).collect::<Vec<_>>())
+}
+
+/// The two take turns, so that both meet the same noise.
+fn medians(runs: usize, measure: impl FnMut(usize) -> (f64, f64)) -> (f64, f64) {
+    let (mut first, mut second): (Vec<_>, Vec<_>) = (0..runs).map(measure).unzip();
+    (middle(&mut first), middle(&mut second))
+}
+
+/// Runs `script` as a batch job to its end. Returns when it was sent, and its first report.
+fn run_batch(subject: &dyn Subject, beacon: &mut Beacon, script: &str) -> (f64, f64) {
+    let name = format!("batch-{}", now().to_bits());
+    sleep(SETTLE);
+    let sent = subject.submit(&Job::batch(&name, Task::shell(script)));
+    let reported = beacon.next();
+    subject.wait_for_end(&name);
+    (sent, reported)
+}
+
+fn start_once(subject: &dyn Subject, beacon: &mut Beacon) -> f64 {
+    let script = beacon.stamp();
+    let (sent, began) = run_batch(subject, beacon, &script);
+    began - sent
+}
+
+pub fn start(subject: &dyn Subject, runs: usize) -> f64 {
+    let mut beacon = Beacon::new(subject.node());
+    median(runs, || start_once(subject, &mut beacon))
+}
+
+pub fn start_beside_floor(subject: &dyn Subject, runs: usize) -> (f64, f64) {
+    let mut beacon = Beacon::new(subject.node());
+    medians(runs, |_| {
+        sleep(SETTLE);
+        let sent = now();
+        spawn(&beacon.stamp()).wait().expect("it ends");
+        (beacon.next() - sent, start_once(subject, &mut beacon))
+    })
+}
+
+/// Bytes a second through a pipe to `cat`, and into the subject's logs.
+pub fn logs_beside_floor(subject: &dyn Subject, runs: usize) -> (f64, f64) {
+    let (node, mut beacon) = (subject.node(), Beacon::new(subject.node()));
+    let source = node.write("lines", format!("{:099}\n", 0).repeat(LOG_BYTES / 100));
+    let script = format!("{0}; cat {source}; {0}", beacon.stamp());
+    medians(runs, |_| {
+        rustix::fs::sync();
+        spawn(&format!("({script}) | cat > {0}; rm {0}", node.file("copy")))
+            .wait()
+            .expect("it ends");
+        let floor = -beacon.next() + beacon.next();
+        rustix::fs::sync();
+        let (_, began) = run_batch(subject, &mut beacon, &script);
+        (LOG_BYTES as f64 / floor, LOG_BYTES as f64 / (beacon.next() - began))
+    })
+}
+
+pub fn fleet_floor(count: usize) -> f64 {
+    let node = node!();
+    let mut beacon = Beacon::new(&node);
+    let began = now();
+    let children: Vec<_> = (0..count).map(|_| spawn(&beacon.idler())).collect();
+    (0..count).for_each(|_| _ = beacon.next());
+    let time = now() - began;
+    for mut child in children {
+        child.kill().and_then(|()| child.wait()).expect("it ends");
+    }
+    time
+}
+
+/// A job of many idle tasks.
+pub struct Fleet {
+    /// Until the last of them had reported.
+    pub time: f64,
+    /// What the supervisor's PSS grew by.
+    pub bytes: f64,
+    idle_bytes: f64,
+    workloads: Vec<Process>,
+    newest: String,
+    beacon: Beacon,
+}
+
+impl Fleet {
+    pub fn launch(subject: &dyn Subject, count: usize, driver: &str) -> Self {
+        sleep(Duration::from_secs(1));
+        let mut beacon = Beacon::new(subject.node());
+        let idle_bytes = total(&supervisors(subject, &[]), pss);
+        let task = Task::shell(&beacon.idler())
+            .driver(driver)
+            .with("resources {\ncpu = 10\nmemory = 20\n}");
+        let sent = subject.submit(&Job::service("fleet", task).count(count as u32));
+        let pids: Vec<f64> = (0..count).map(|_| beacon.next()).collect();
+        let time = now() - sent;
+        let workloads: Vec<_> =
+            pids.iter().map(|pid| Process::find(*pid as u32).expect("it runs")).collect();
+        let newest = subject.wait_until_running("fleet", count);
+        sleep(Duration::from_secs(2));
+        let bytes = total(&supervisors(subject, &workloads), pss) - idle_bytes;
+        Self { time, bytes, idle_bytes, workloads, newest, beacon }
+    }
+}
+
+pub struct FleetFigures {
+    pub launch: f64,
+    pub idle_bytes: f64,
+    pub bytes_per_task: f64,
+    pub idle_cpu: f64,
+    pub restart: f64,
+}
+
+pub fn fleet(subject: &mut dyn Subject, count: usize, restarts: usize) -> FleetFigures {
+    let mut fleet = Fleet::launch(subject, count, "raw_exec");
+    let pids = supervisors(subject, &fleet.workloads);
+    let before = total(&pids, cpu_time);
+    sleep(IDLE);
+    let idle_cpu = total(&pids, cpu_time) - before;
+    let restart = median(restarts, || {
+        let began = subject.restart();
+        while !subject.signal(&fleet.newest) {
+            assert!(now() - began < 120.0, "the task takes no signal");
+            sleep(Duration::from_millis(2));
+        }
+        fleet.beacon.next();
+        let time = now() - began;
+        sleep(Duration::from_secs(2));
+        time
+    });
+    assert!(fleet.workloads.iter().all(|it| it.is_alive()), "a restart cost a task");
+    let Fleet { time: launch, idle_bytes, bytes, .. } = fleet;
+    FleetFigures { launch, idle_bytes, bytes_per_task: bytes / count as f64, idle_cpu, restart }
+}
+
+/// The time of the whole command, with the new build compiled beforehand.
+pub fn swap(subject: &Outrigger, count: usize) -> f64 {
+    let (node, fleet) = (&subject.node, Fleet::launch(subject, count, "raw_exec"));
+    let mut other = fs::read(drivers::path("raw_exec")).expect("it was built");
+    // An empty custom section called "x" makes it another build.
+    other.extend([0, 2, 1, b'x']);
+    fs::write(node.path("other.wasm"), other).expect("it can be written");
+    let builds = [node.file("other.wasm"), drivers::file("raw_exec")];
+    node.cli(&["driver", "swap", "raw_exec", &builds[0], "--dry-run"]).ok();
+    let mut builds = builds.iter().cycle();
+    let time = median(5, || {
+        sleep(Duration::from_secs(1));
+        let mut swap =
+            node.command(&["driver", "swap", "raw_exec", builds.next().expect("a cycle")]);
+        let began = Instant::now();
+        assert!(swap.output().expect("it runs").status.success());
+        began.elapsed().as_secs_f64()
+    });
+    assert!(fleet.workloads.iter().all(|it| it.is_alive()), "a swap cost a task");
+    assert!(
+        node.tasks("fleet").iter().all(|it| it["state"] == "running" && it["recovery"].is_null())
+    );
+    time
+}
+
+/// The agent, and every process of its tasks but the workloads themselves.
+fn supervisors(subject: &dyn Subject, workloads: &[Process]) -> Vec<u32> {
+    let helpers = subject.node().processes().into_iter().filter(|it| !workloads.contains(it));
+    helpers.map(|it| it.pid).chain([subject.agent_pid()]).collect()
+}
+
+fn total(pids: &[u32], figure: fn(u32) -> Option<f64>) -> f64 {
+    pids.iter().filter_map(|pid| figure(*pid)).sum()
+}
+
+fn pss(pid: u32) -> Option<f64> {
+    let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+    let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"))?;
+    Some(line.trim().parse::<f64>().ok()? * 1024.0)
+}
+
+/// From the process's CPU clock, which counts threads that have ended too.
+fn cpu_time(pid: u32) -> Option<f64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call only writes through a pointer to a live local.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock) != 0
+            || libc::clock_gettime(clock, &raw mut time) != 0
+    };
+    (!failed).then(|| time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+}

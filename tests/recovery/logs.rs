@@ -1,0 +1,60 @@
+//! Output is whole, in order and never in a task's way.
+
+use outrigger_test_support::{Job, Process, Signal, Task, id, wait};
+
+use crate::workload::*;
+
+#[test]
+fn megabytes_with_the_agent_down_have_no_gap_and_no_repeat() {
+    let mut node = agent("");
+    let flood = format!("trap 'seq 1000000; echo >> {}' USR1", node.file("done"));
+    let task =
+        workload_with(&node, "app", &flood).with("logs {\nmax_files = 20\nmax_file_size = 1\n}");
+    let (task, process) = launch(&node, "app", task);
+    node.kill_agent();
+    process.signal(Signal::USR1);
+    wait::for_text(&node.path("done"), "\n");
+    node.start_agent();
+    let expected: String = (1..=1_000_000).map(|line| format!("{line}\n")).collect();
+    let log = node.wait_for_log(&task, "\n1000000\n");
+    assert!(log.strip_prefix("ready\n") == Some(&expected), "{} bytes", log.len());
+}
+
+#[test]
+fn each_of_hundreds_of_short_logs_is_whole_when_its_task_is_shown_ended() {
+    let node = agent("");
+    node.submit(&Job::batch("words", Task::shell("printf word-$NOMAD_ALLOC_INDEX")).count(200));
+    let mut checked = std::collections::HashSet::new();
+    wait::until("200 ended tasks", || {
+        for task in node.tasks("words").iter().filter(|task| task["state"] == "ended") {
+            if checked.insert(id(task).to_owned()) {
+                assert_eq!(node.logs(task), format!("word-{}", task["index"]));
+            }
+        }
+        checked.len() == 200
+    });
+}
+
+#[test]
+fn a_follower_gets_whole_lines_across_rotation() {
+    let node = agent("");
+    let print =
+        r#"trap 'seq -f "{\"line\":%.0f,\"pad\":\"0123456789abcdef\"}" 100000; exit 0' USR1"#;
+    let task =
+        workload_with(&node, "app", print).with("logs {\nmax_files = 20\nmax_file_size = 1\n}");
+    node.submit(&Job::batch("app", task));
+    let (process, task) =
+        (Process::named_in(&node.path("app")), node.wait_for_state("app", "running"));
+    let mut follower = node.spawn(&["task", "logs", id(&task), "--follow"]);
+    follower.wait_for_stdout("ready\n");
+    process.signal(Signal::USR1);
+
+    let followed = follower.finish().ok().stdout;
+    let number = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["line"].as_u64();
+    assert!(followed.lines().skip(1).map(number).eq((1..=100_000).map(Some)));
+    let files = std::fs::read_dir(node.data_dir.join("logs").join(id(&task))).unwrap();
+    let files = files.map(|file| std::fs::read(file.unwrap().path()).unwrap());
+    let files: Vec<_> =
+        files.filter(|bytes| bytes.ends_with(b"}\n") || bytes.len() > 4096).collect();
+    assert!(files.len() >= 4 && files.iter().all(|bytes| bytes.ends_with(b"}\n")));
+}

@@ -1,0 +1,12 @@
+//! Whatever dies, no task is lost, doubled or misreported. The truth is the workload's own.
+
+mod crashes;
+mod disk;
+mod library;
+mod logs;
+mod namespace;
+mod outcomes;
+mod scale;
+mod stops;
+mod swap;
+mod workload;
