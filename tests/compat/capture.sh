@@ -9,7 +9,13 @@ OUTRIGGER_DATA_DIR=$(mktemp -d /tmp/compat.XXXXXX)
 export OUTRIGGER_DATA_DIR DOCKER_HOST="unix://$OUTRIGGER_DATA_DIR/no-engine.sock"
 trap 'rm -rf "$OUTRIGGER_DATA_DIR"' EXIT
 
-await() { until "$@" >/dev/null 2>&1; do sleep 0.1; done; }
+await() {
+    tries=600
+    until "$@" >/dev/null 2>&1; do
+        [ $((tries -= 1)) -gt 0 ] || { echo "gave up waiting for: $*" >&2 && exit 1; }
+        sleep 0.1
+    done
+}
 task() { "$outrigger" task list --job "$1" --json | sed -n "s/.*\"$2\": \"\{0,1\}\([a-z0-9-]*\).*/\1/p"; }
 is_running() { [ "$(task "$1" state)" = running ]; }
 

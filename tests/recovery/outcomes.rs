@@ -283,3 +283,33 @@ fn a_crash_in_an_optional_export_fails_only_that_call() {
     process.signal(Signal::KILL);
     assert_eq!(node.wait_for_state("app", "ended")["exit"]["signal"], "SIGKILL");
 }
+
+#[test]
+fn the_success_of_a_launcher_is_never_the_tasks() {
+    let node = agent("");
+    for (job, destroy) in [("removed", "destroyed"), ("remains", "leaked vm-9")] {
+        let task = workload(&node, job).unruly("start", "spawn launcher /bin/true; ignore");
+        let task = task.set("wait", "running").set("recover", "failed").set("destroy", destroy);
+        node.submit(&Job::batch(job, task));
+        node.wait_for_state(job, "running");
+    }
+    wait::until("the launchers' ends", || node.processes().is_empty());
+    node.cli(&["driver", "crash", "unruly"]).ok();
+    node.cli(&["job", "wait", "removed"]).exits(125);
+    let task = &node.tasks("remains")[0];
+    node.cli(&["job", "stop", "remains"]).ok();
+    node.cli(&["task", "reclaim", id(task)]).exits(1);
+    assert_eq!(status(&node, task)["state"], "leaked");
+}
+
+#[test]
+fn a_driver_that_did_not_load_is_tried_again() {
+    let mut node = agent("");
+    let (_, process) = launch_unruly(&node, "app", &[]);
+    node.kill_agent();
+    std::fs::rename(node.data_dir.join("drivers"), node.path("aside")).unwrap();
+    node.start_agent();
+    node.wait_for_state("app", "leaked");
+    std::fs::rename(node.path("aside"), node.data_dir.join("drivers")).unwrap();
+    assert_eq!(wait_for_outcome(&node, "app", "reattached")["pid"], process.pid);
+}

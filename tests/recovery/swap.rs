@@ -151,3 +151,17 @@ fn a_task_keeps_the_settings_that_it_started_with() {
     node.cli(&["task", "signal", id(&old), "usr1"]).exits(1).says("first");
     node.cli(&["task", "signal", id(&new), "usr1"]).exits(1).says("second");
 }
+
+#[test]
+fn a_swap_in_the_midst_of_an_outage_destroys_nothing() {
+    let node = agent("call_timeout = \"1h\"");
+    let recover = "denied times=1; sleep times=2; failed";
+    let (task, process) =
+        launch_unruly(&node, "app", &[("wait", "await go; trap"), ("recover", recover)]);
+    std::fs::write(task_dir(&node, &task).join("go"), "").unwrap();
+    wait::until("a retry that hangs", || calls(&node, &task, "recover") == 2);
+    swap(&node, "unruly", &[]).ok();
+    wait::until("the probe and the retry", || calls(&node, &task, "recover") == 4);
+    swap(&node, "unruly_fixed", &[]).ok();
+    assert_eq!(wait_for_outcome(&node, "app", "reattached")["pid"], process.pid);
+}

@@ -24,6 +24,8 @@ pub struct Call {
     pub sockets: BTreeMap<String, PathBuf>,
     pub settings: Settings,
     pub owner: String,
+    /// Holds the directories of the host's tasks, which the driver can write in other calls.
+    pub allocs_dir: Option<PathBuf>,
     pub is_live: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// How long the guest itself may compute.
     pub cpu_limit: Duration,
@@ -45,6 +47,7 @@ impl Call {
             sockets: BTreeMap::new(),
             settings: Settings::new(),
             owner: String::new(),
+            allocs_dir: None,
             is_live: Arc::new(|_| false),
             cpu_limit: Self::MAX_CPU,
             interceptor: None,

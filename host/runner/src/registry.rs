@@ -137,21 +137,27 @@ impl Inner {
         let inner = self.clone();
         self.spawn(async move {
             let record = slot.state.borrow().record.clone();
-            let readiness = match inner.restore_build(&record).await {
-                Ok(build) => Readiness::Ready(build),
-                Err(error) => {
-                    let why = text::escape(&error.to_string()).into_owned();
-                    tracing::error!(driver = record.name, "the driver does not load: {why}");
-                    Readiness::Broken(why)
-                }
-            };
-            slot.state.send_modify(|state| state.readiness = readiness);
+            inner.load_stored(&slot).await;
             inner.spawn(upkeep::run(inner.clone(), slot.clone()));
             if let Some(builtin) = inner.config.builtin(&record.name)
                 && record.origin == DriverOrigin::Builtin
                 && record.digest != builtin.component.digest()
             {
                 inner.upgrade_builtin(&slot, builtin.component.clone()).await;
+            }
+        });
+    }
+
+    /// Loads the build that the slot's record names, unless a swap comes first.
+    pub async fn load_stored(&self, slot: &Slot) {
+        let before = slot.state.borrow().clone();
+        let readiness = match self.restore_build(&before.record).await {
+            Ok(build) => Readiness::Ready(build),
+            Err(error) => Readiness::Broken(text::escape(&error.to_string()).into_owned()),
+        };
+        slot.state.send_modify(|state| {
+            if state.generation == before.generation {
+                state.readiness = readiness;
             }
         });
     }

@@ -166,7 +166,7 @@ impl Runner {
         let tasks = self.inner.tasks(|_| true);
         self.inner.halt().await;
         join_all(tasks.iter().map(|live| async {
-            supervisor::kill_processes(&live.task).await;
+            let _removal_reports_it = supervisor::kill_processes(&live.task).await;
             remove_records(&live.task).await;
         }))
         .await;
@@ -273,10 +273,11 @@ impl Inner {
             };
             let processes = self.keepers.task(&id, &attempt.spec);
             let task = Task::new(attempt, processes, self.store.clone());
-            match task.census().await.unwrap_or_default().pid() {
-                Some(pid) if !was_stored => unknown.push(format!("{id} (pid {pid})")),
-                Some(_) => {}
-                None => remove_records(&task).await,
+            match task.census().await.map(|census| census.pid()) {
+                Ok(None) => remove_records(&task).await,
+                _ if was_stored => {}
+                Ok(Some(pid)) => unknown.push(format!("{id} (pid {pid})")),
+                Err(error) => unknown.push(format!("{id} ({error})")),
             }
         }
         if unknown.is_empty() {

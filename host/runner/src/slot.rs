@@ -120,12 +120,14 @@ impl Slot {
         Ok(Lease { _firm: Some(firm), ..self.lease(host).await? })
     }
 
-    /// Ends all leases and holds off new ones. `None` if a firm one outlasts `patience`.
+    /// Ends all leases and holds off new ones. `None` if one outlasts `patience`.
     pub async fn vacate(&self, patience: Duration) -> Option<Vacancy<'_>> {
         let firm = tokio::time::timeout(patience, self.firm_leases.write()).await.ok()?;
         self.recalled.send_replace(true);
         let recall = Recall(self);
-        Some(Vacancy { _leases: self.leases.write().await, _recall: recall, _firm: firm })
+        // The holder of a lease may be waiting for space on a full disk.
+        let leases = tokio::time::timeout(patience, self.leases.write()).await.ok()?;
+        Some(Vacancy { _leases: leases, _recall: recall, _firm: firm })
     }
 }
 
@@ -240,6 +242,7 @@ impl Caller<'_> {
             sockets: pinned.as_ref().map_or(&grants.allow_socket, |it| &it.sockets).clone(),
             settings: pinned.as_ref().map_or(settings, |it| &it.settings).clone(),
             owner: self.slot.owner.clone(),
+            allocs_dir: Some(self.host.data_dir.allocs()),
             is_live: Arc::new(move |id| host.live(id).is_some()),
             cpu_limit: Call::MAX_CPU.min(self.host.config.timeouts.call),
             interceptor: None,

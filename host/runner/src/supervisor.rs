@@ -73,6 +73,11 @@ struct Memory {
     forced_at: Option<Instant>,
     /// The slot's generation when `recover` was last asked.
     asked_generation: u64,
+    /// The slot's generation when the task was leaked.
+    leaked_generation: u64,
+    /// The host itself has signalled or killed the leaked task's processes.
+    ended_by_host: bool,
+    log_has_ended: bool,
 }
 
 struct Inbox {
@@ -111,6 +116,9 @@ pub(crate) async fn run(
         stop_stage: None,
         forced_at: None,
         asked_generation: 0,
+        leaked_generation: 0,
+        ended_by_host: false,
+        log_has_ended: false,
     });
     let slot = host.slot_or_stand_in(&task.spec().driver);
     let status = task.status();

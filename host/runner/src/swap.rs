@@ -276,17 +276,17 @@ async fn probe(
         Ok(Recovery::Reattached(handle)) => (Probe::Reattached, Some(handle)),
         Ok(Recovery::Gone(_)) => {
             let old_answer = match old {
-                Some(old) => recover(old, task).await.ok(),
+                Some(old) => Some(recover(old, task).await),
                 None => None,
             };
-            let runs = task.census().await.map_or(true, |census| census.pid().is_some());
-            match old_answer {
-                Some(Recovery::Reattached(_)) => {
-                    objection("the new build says it is gone, but the old one finds it".into())
-                }
-                _ if runs => objection("the new build says it is gone, but it still runs".into()),
-                _ => (Probe::Gone, None),
-            }
+            let doubt = match (old_answer, task.census().await) {
+                (Some(Ok(Recovery::Reattached(_))), _) => "the old one finds it",
+                (_, Ok(census)) if census.pid().is_some() => "it still runs",
+                (Some(Ok(Recovery::Gone(_))), Ok(_)) => return (Probe::Gone, None),
+                (_, Ok(census)) if census.exit().is_some() => return (Probe::Gone, None),
+                _ => "nothing confirms that",
+            };
+            objection(format!("the new build says it is gone, but {doubt}"))
         }
         Err(CallError::Driver(error)) => objection(format!("`recover` answered {error}")),
         Err(CallError::Crash(crash)) => objection(format!("`recover` crashed: {crash}")),

@@ -17,11 +17,13 @@ const FINGERPRINT_WHEN_HEALTHY: Duration = Duration::from_secs(30);
 const FINGERPRINT_OTHERWISE: Duration = Duration::from_secs(5);
 /// So that a thousand tasks that find the same outage cause one fingerprint.
 const FINGERPRINT_AT_MOST_EVERY: Duration = Duration::from_millis(500);
+const RELOAD_AT_LEAST_EVERY: Duration = Duration::from_mins(1);
 const FIRST_SWEEP_AFTER: Duration = Duration::from_millis(500);
 const SWEEP_AT_LEAST_EVERY: Duration = Duration::from_mins(1);
 
 /// Runs until the driver is unloaded, and starts afresh with each build.
 pub(crate) async fn run(host: Arc<Inner>, slot: Arc<Slot>) {
+    let mut reloads = Backoff::new(Duration::from_secs(1), RELOAD_AT_LEAST_EVERY);
     let builds = async {
         loop {
             let generation = slot.state.borrow().generation;
@@ -33,7 +35,11 @@ pub(crate) async fn run(host: Arc<Inner>, slot: Arc<Slot>) {
                 },
                 Err(why) => {
                     publish(&host, &slot, unhealthy(why));
-                    slot.until(|state| state.generation != generation).await;
+                    // The cause may pass, as a lack of descriptors or a missing file can.
+                    tokio::select! {
+                        () = slot.until(|state| state.generation != generation) => {}
+                        () = reloads.pause() => host.load_stored(&slot).await,
+                    }
                 }
             }
         }

@@ -19,6 +19,7 @@ use crate::convert::{self, bounded, bounded_list};
 use crate::imports::TheTask;
 use crate::instance::Instance;
 use crate::limits::{CpuMeter, LIST_LENGTH};
+use crate::program::Role;
 use crate::{Shared, refusal};
 
 const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -282,14 +283,13 @@ impl Driver for WasmDriver {
         tty: bool,
     ) -> CallResult<Command> {
         let exec = exported(self.code.exec.as_ref(), Export::ExecCommand)?;
-        let (task, grants) = (call.task.clone(), call.grants.clone());
-        let draft = self.code.run(call, async |Guest { store, instance }| {
+        let draft = self.code.run(call.clone(), async |Guest { store, instance }| {
             let guest = exec.load(&mut *store, &instance)?;
             match guest.call_enter(&mut *store, TheTask::own(), &handle.into(), &argv, tty).await? {
                 Ok(command) => store.data_mut().take_command(command).map(Ok),
                 Err(error) => Ok(Err(error)),
             }
         });
-        Ok(draft.await?.authorize(task.as_deref().map(|task| task.spec()), &grants)?)
+        Ok(draft.await?.authorize(Role::OfTask, &call)?)
     }
 }

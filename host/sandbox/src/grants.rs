@@ -26,10 +26,19 @@ pub fn check(grants: &Grants, cache_dir: Option<&Path>) -> Result<(), String> {
             return Err(format!("allow_socket {host:?} is not a host name"));
         }
     }
-    let mut paths =
-        grants.allow_read.iter().chain(&grants.allow_write).chain(grants.allow_socket.values());
-    if let Some(path) = paths.find(|path| !path.is_absolute()) {
+    let dirs = grants.allow_read.iter().chain(&grants.allow_write);
+    let paths: Vec<&Path> =
+        dirs.chain(grants.allow_socket.values()).map(PathBuf::as_path).collect();
+    if let Some(path) = paths.iter().find(|path| !path.is_absolute()) {
         return Err(format!("{path:?} is not an absolute path"));
+    }
+    // Grants are resolved at each call, so the driver must not be able to put a link in one's way.
+    let writable: Vec<PathBuf> = grants.allow_write.iter().map(|dir| resolve(dir)).collect();
+    for path in paths.into_iter().chain(grants.allow_spawn.iter().map(Path::new)) {
+        let mut above = path.ancestors().skip(1).map(resolve);
+        if let Some(dir) = above.find(|above| writable.iter().any(|dir| above.starts_with(dir))) {
+            return Err(format!("{path:?} cannot be granted, as the driver may write {dir:?}"));
+        }
     }
     match cache_dir.and_then(|cache| Some((grants.writable_overlapping(cache, resolve)?, cache))) {
         Some((dir, cache)) => Err(format!(
@@ -163,6 +172,8 @@ mod tests {
         assert!(refusal(Grants { allow_spawn: vec!["sh".into()], ..none() }).contains("\"sh\""));
         assert!(refusal(Grants { allow_spawn: vec!["/[".into()], ..none() }).contains("\"/[\""));
         assert!(refusal(Grants { allow_http: vec!["a.test".into()], ..none() }).contains("origin"));
+        let (allow_write, allow_read) = (vec!["/srv".into()], vec!["/srv/conf".into()]);
+        assert!(refusal(Grants { allow_write, allow_read, ..none() }).contains("may write"));
         assert!(refusal(Grants { allow_read: vec!["etc".into()], ..none() }).contains("absolute"));
         assert!(refusal(Grants { allow_write: vec!["/cache".into()], ..none() }).contains("cache"));
     }

@@ -38,6 +38,18 @@ pub struct Growth {
 }
 
 impl ResourceLimiter for Growth {
+    /// Even an empty memory reserves gigabytes of address space.
+    fn memories(&self) -> usize {
+        8
+    }
+
+    fn tables(&self) -> usize {
+        256
+    }
+
+    fn instances(&self) -> usize {
+        1000
+    }
     fn memory_growing(
         &mut self,
         from: usize,

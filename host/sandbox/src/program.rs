@@ -5,13 +5,23 @@ use std::path::{Path, PathBuf};
 
 use outrigger_keeper::{Account, Command};
 use outrigger_model::grants::ANY;
-use outrigger_model::{DriverError, Grants, TaskSpec};
-use outrigger_runner::{inherited_env, make_executable};
+use outrigger_model::{DriverError, TaskSpec};
+use outrigger_runner::{Call, Task, inherited_env, make_executable};
 
 use crate::convert::{bounded, keeper_error};
 use crate::grants;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Each is a system call on a thread that other tasks need.
+const MAX_PATH_ENTRIES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It takes its defaults from the call's task.
+    OfTask,
+    Helper,
+}
 
 /// The `command` resource, as the driver has filled it in.
 #[derive(Default)]
@@ -38,21 +48,23 @@ impl Draft {
         bounded(words.join(" "))
     }
 
-    /// Fills in the defaults, from `task` unless it is a helper, and checks the grants.
-    pub fn authorize(
-        self,
-        task: Option<&TaskSpec>,
-        grants: &Grants,
-    ) -> Result<Command, DriverError> {
+    /// Fills in the defaults and checks the grants.
+    pub fn authorize(self, role: Role, call: &Call) -> Result<Command, DriverError> {
+        let task = call.task.as_deref().map(Task::spec).filter(|_| role == Role::OfTask);
+        let grants = &call.grants;
         let user = self.user.or_else(|| task?.user.clone()).filter(|user| !user.is_empty());
         let account = outrigger_keeper::account(user.as_deref()).map_err(keeper_error)?;
         let env = self.env.unwrap_or_else(|| default_env(task, user.as_ref().map(|_| &account)));
         let task_dir = task.map(TaskSpec::dir);
-        let found = find(&self.program, task_dir.as_deref(), &env)?;
+        let found = match find(&self.program, task_dir.as_deref(), &env) {
+            // A driver that may run nothing need not learn which files the node has.
+            Err(_) if grants.allow_spawn.is_empty() => PathBuf::from(&self.program),
+            found => found?,
+        };
         let program = if grants::allows_every_program(grants) {
             Ok(found.clone())
         } else {
-            check_restricted(&found, &env, task, grants)
+            check_restricted(&found, &env, call)
         };
         let program = match (program, grants::check_user(grants, &account)) {
             (Ok(program), Ok(())) => program,
@@ -122,7 +134,7 @@ fn find(
     let is_executable = |file: &PathBuf| {
         file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };
-    let dirs = std::env::split_paths(&path).filter(|dir| dir.is_absolute());
+    let dirs = std::env::split_paths(&path).take(MAX_PATH_ENTRIES).filter(|dir| dir.is_absolute());
     dirs.map(|dir| dir.join(name))
         .find(is_executable)
         .ok_or_else(|| missing(&format!(" in PATH ({path})")))
@@ -133,17 +145,19 @@ fn find(
 fn check_restricted(
     found: &Path,
     env: &[(String, String)],
-    task: Option<&TaskSpec>,
-    grants: &Grants,
+    call: &Call,
 ) -> Result<PathBuf, String> {
+    let grants = &call.grants;
     let needs_any =
         |what: String| format!("{what} could run any code. {}", grants::remedy("spawn", ANY));
     let resolved = grants::resolve(found);
     // The driver could have written it, or made the link that names it.
     let holder = grants::resolve(found.parent().unwrap_or(found));
-    let writable = task.map(|task| &task.alloc_dir).into_iter().chain(&grants.allow_write);
+    let allocs = call.task.as_ref().and_then(|task| task.spec().alloc_dir.parent());
+    let writable =
+        call.allocs_dir.iter().chain(&grants.allow_write).map(PathBuf::as_path).chain(allocs);
     if writable
-        .map(|dir| grants::resolve(dir))
+        .map(grants::resolve)
         .any(|dir| resolved.starts_with(&dir) || holder.starts_with(&dir))
     {
         return Err(needs_any(format!("{} is where the driver can write, and", found.display())));
@@ -155,5 +169,11 @@ fn check_restricted(
     {
         return Err(needs_any(format!("the variable {name}")));
     }
-    grants::check_program(grants, &resolved).map(|()| resolved)
+    grants::check_program(grants, &resolved)?;
+    // A path that does not resolve could match a glob and still leave it, by `..`.
+    found
+        .canonicalize()
+        .ok()
+        .filter(|real| *real == resolved)
+        .ok_or_else(|| format!("{} cannot be resolved", found.display()))
 }

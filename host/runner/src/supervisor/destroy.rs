@@ -1,5 +1,6 @@
 //! The second half of the recovery table, and the end of every attempt: `destroy`.
 
+use outrigger_keeper::KeeperError;
 use outrigger_model::attempt::{Cleanup, Status, Verdict};
 use outrigger_model::driver::Destruction;
 use outrigger_model::recovery::{self, CRASHES_ALLOWED, Recovered, Removed, Witness};
@@ -10,7 +11,7 @@ use super::{Leak, Step, Supervisor};
 use crate::backoff::Backoff;
 use crate::slot::Caller;
 use crate::task::Census;
-use crate::{CallError, CallKind, Export, Task};
+use crate::{CallError, CallKind, Task};
 
 /// Why something may remain.
 struct Remnant {
@@ -27,32 +28,39 @@ impl Remnant {
 }
 
 /// Kills what the host spawned for a task. Returns what was running, and how things stand now.
-pub(crate) async fn kill_processes(task: &Task) -> (Vec<String>, Census) {
-    let before = task.census().await.unwrap_or_default();
+pub(crate) async fn kill_processes(task: &Task) -> Result<(Vec<String>, Census), KeeperError> {
+    let before = task.census().await?;
     if before.pid().is_none() {
-        return (Vec::new(), before);
+        return Ok((Vec::new(), before));
     }
     for (name, pid) in before.running() {
         if let Err(error) = task.processes().kill(name).await {
             tracing::warn!(task = task.id(), pid, "cannot kill the process: {error}");
         }
     }
-    (before.leftovers(), task.census().await.unwrap_or(before))
+    Ok((before.leftovers(), task.census().await?))
 }
 
 impl Supervisor {
     pub(super) async fn destroy(&self, verdict: Verdict) -> Step {
+        let status = self.task.settled_status().await;
+        if let (Some(handle), Some(_)) = (&status.handle, &status.exit) {
+            self.drain_logs(handle).await;
+        }
         let mut removal = match self.slot.firm_lease(&self.host).await {
             Ok(lease) => self.call_destroy(&lease).await,
             Err(why) => Err(Remnant::unnamed(Leak::Outage, why)),
         };
-        let status = self.task.status();
         // What the driver is done with, or has seen end, the host need not leave running.
-        let (killed, census) = if removal.is_ok() || status.exit.is_some() {
+        let processes = if removal.is_ok() || verdict == Verdict::Exited {
             kill_processes(&self.task).await
         } else {
-            (Vec::new(), self.task.census().await.unwrap_or_default())
+            self.task.census().await.map(|census| (Vec::new(), census))
         };
+        let (killed, census) = processes.unwrap_or_else(|error| {
+            removal = Err(Remnant::unnamed(Leak::Outage, error.to_string()));
+            Default::default()
+        });
         if !killed.is_empty() {
             let message =
                 format!("the driver left {} running, so the host killed it", killed.join(", "));
@@ -74,7 +82,7 @@ impl Supervisor {
             }
         };
         match removal {
-            Err(remnant) if may_still_run(&status, &remnant, &census) => {
+            Err(remnant) if may_still_run(&status, &verdict, &remnant, &census) => {
                 let why = match &verdict {
                     Verdict::Recovery { why, recover: Recovered::Failed, .. } => {
                         format!("{why}, and {}", remnant.why)
@@ -88,16 +96,11 @@ impl Supervisor {
     }
 
     async fn call_destroy(&self, caller: &Caller<'_>) -> Result<Removed, Remnant> {
-        let status = self.task.settled_status().await;
-        if let (Some(handle), Some(_)) = (&status.handle, &status.exit)
-            && caller.build.driver.exports(Export::Logs)
-        {
-            self.drain_logs(caller, handle).await;
-        }
+        let handle = self.task.status.borrow().handle.clone();
         let _alone = self.task.calls.write().await;
         let (began, mut backoff, mut crashes) = (Instant::now(), Backoff::brisk(), 0);
         loop {
-            let handle = status.handle.clone();
+            let handle = handle.clone();
             let destroy = caller
                 .call(CallKind::Destroy, Some(&self.task), |it, call| it.destroy(call, handle));
             match destroy.await {
@@ -190,14 +193,17 @@ impl Supervisor {
 }
 
 /// After a failed `destroy`: whether the attempt has to count as leaked.
-fn may_still_run(status: &Status, remnant: &Remnant, census: &Census) -> bool {
+fn may_still_run(status: &Status, verdict: &Verdict, remnant: &Remnant, census: &Census) -> bool {
     // A driver that was refused before it made or stored anything will be refused in `destroy` too.
     let refused_outright = status.is_hopeless()
         && status.handle.is_none()
         && remnant.leak == Leak::Stuck
         && remnant.things.is_empty()
         && census.is_empty();
-    status.exit.is_none() && !refused_outright
+    let has_ended = status.exit.as_ref().is_some_and(|exit| {
+        exit.was_seen() || *verdict == Verdict::Exited || census.exit().is_some()
+    });
+    !has_ended && !refused_outright
 }
 
 /// The exit that anyone saw. `None` only if the workload is known never to have started.
@@ -207,7 +213,13 @@ fn final_exit(
     outcome: Option<Outcome>,
     census: &Census,
 ) -> Option<Exit> {
-    let by_keeper = census.exit();
+    // If there was still something to destroy, a process that had succeeded had only launched it.
+    let only_launched = |exit: &Exit| {
+        exit.is_success()
+            && outcome == Some(Outcome::Destroyed)
+            && matches!(verdict, Verdict::Recovery { keeper: Witness::SawNoneRunning, .. })
+    };
+    let by_keeper = census.exit().filter(|exit| !only_launched(exit));
     match (&status.exit, verdict) {
         (_, Verdict::StartFailed) => None,
         (Some(exit), Verdict::Recovery { .. }) if !exit.was_seen() => {

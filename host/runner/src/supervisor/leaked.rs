@@ -35,13 +35,16 @@ impl Supervisor {
             (status.state, status.recovery) = (State::Leaked, Some(Outcome::Leaked));
             // No longer condemned: a better build may yet reattach it.
             (status.cleanup, status.leftovers, status.pid) = (Cleanup::NotDue, leftovers, pid);
+            status.exit = None;
             status.leaked_at.get_or_insert_with(Timestamp::now);
         };
         self.task.record(give_up, events).await;
+        let mut memory = self.memory.lock();
+        memory.forced_at = None;
         if !was_leaked {
             self.count(Outcome::Leaked);
+            memory.leaked_generation = memory.asked_generation;
         }
-        self.memory.lock().forced_at = None;
         Step::Leaked(leak)
     }
 
@@ -68,17 +71,19 @@ impl Supervisor {
             retried = retry => retried,
         };
         let runs = self.task.census().await.map_or(true, |census| census.pid().is_some());
-        match (cause, answer) {
+        let was_swapped = {
+            let memory = self.memory.lock();
+            memory.asked_generation != memory.leaked_generation
+        };
+        match answer {
             // A swap destroys nothing, even if the new build is no better than the old.
-            (Retry::Swap | Retry::ProcessEnded, Answer::Failed(_)) => Step::Leaked(Leak::Stuck),
-            (Retry::Swap | Retry::ProcessEnded, Answer::Gone(_)) if runs => {
-                Step::Leaked(Leak::Stuck)
-            }
-            (cause, answer) => self.conclude(answer, cause.describe(), Duration::ZERO).await,
+            Answer::Failed(_) if was_swapped => Step::Leaked(Leak::Stuck),
+            Answer::Gone(_) if was_swapped && runs => Step::Leaked(Leak::Stuck),
+            answer => self.conclude(answer, cause, Duration::ZERO).await,
         }
     }
 
-    async fn reason_to_retry(&self, leak: Leak) -> Retry {
+    async fn reason_to_retry(&self, leak: Leak) -> &'static str {
         let (asked, pause) = {
             let mut memory = self.memory.lock();
             (memory.asked_generation, memory.outage_retries.advance())
@@ -91,10 +96,10 @@ impl Supervisor {
         };
         tokio::select! {
             biased;
-            () = self.slot.until(|state| state.generation != asked) => Retry::Swap,
-            Ok(()) = exits.changed() => Retry::ProcessEnded,
-            () = healthy_again, if leak == Leak::Outage => Retry::Outage,
-            () = tokio::time::sleep(pause), if leak == Leak::Outage => Retry::Outage,
+            () = self.slot.until(|state| state.generation != asked) => "a swap",
+            Ok(()) = exits.changed() => "its process ended",
+            () = healthy_again, if leak == Leak::Outage => "an outage",
+            () = tokio::time::sleep(pause), if leak == Leak::Outage => "an outage",
         }
     }
 
@@ -103,13 +108,14 @@ impl Supervisor {
         let stop = self.stop_requested().await;
         let mut exits = self.task.processes().exits();
         let census = self.task.census().await.unwrap_or_default();
-        if census.is_empty() {
+        if census.pid().is_none() && !self.memory.lock().ended_by_host {
             // In an outage the stop waits for the driver. Otherwise `destroy` gets one more try.
             if leak == Leak::Outage || self.stop_stage() == StopStage::Forced {
                 return std::future::pending().await;
             }
             return self.advance_stop(StopStage::Forced);
         }
+        self.memory.lock().ended_by_host = true;
         let polite = async {
             for (name, _) in census.running() {
                 // If this fails, the kill at the deadline still follows.
@@ -130,14 +136,17 @@ impl Supervisor {
     }
 
     pub(super) async fn reclaim(&self, remains: Remains) -> Step {
-        let (killed, census) = kill_processes(&self.task).await;
+        let (killed, census) = kill_processes(&self.task).await.unwrap_or_default();
         let keeper = if killed.is_empty() { Witness::SawNoneRunning } else { Witness::SawRunning };
+        // A process that had ended before may only have launched the workload.
+        let ended_by_host = std::mem::take(&mut self.memory.lock().ended_by_host);
+        let exit = census.exit().filter(|_| ended_by_host || !killed.is_empty());
         let why = match &self.task.status.borrow().stop {
             Some(_) => "it was stopped while leaked",
             None => "it was reclaimed",
         };
         let verdict = Verdict::Recovery { recover: Recovered::Failed, keeper, why: why.to_owned() };
-        self.store_verdict(verdict.clone(), census.exit()).await;
+        self.store_verdict(verdict.clone(), exit).await;
         match (self.destroy(verdict).await, remains) {
             (Step::Leaked(_), Remains::Forget) => self.forget().await,
             (step, _) => {
@@ -161,22 +170,5 @@ impl Supervisor {
         self.task.record(end, vec![self.task.event(EventKind::Forgotten, message)]).await;
         self.slot.expect_strays.notify_one();
         Step::Finished
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Retry {
-    Swap,
-    ProcessEnded,
-    Outage,
-}
-
-impl Retry {
-    fn describe(self) -> &'static str {
-        match self {
-            Self::Swap => "a swap",
-            Self::ProcessEnded => "its process ended",
-            Self::Outage => "an outage",
-        }
     }
 }

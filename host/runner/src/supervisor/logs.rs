@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use outrigger_model::{EventKind, Handle, spoken};
+use outrigger_model::{EventKind, Handle};
 
 use super::watch::MIN_POLL;
 use super::{MAX_RETRY_PAUSE, Supervisor};
 use crate::backoff::Backoff;
 use crate::slot::Caller;
-use crate::{CallError, CallKind};
+use crate::{CallError, CallKind, Export};
+
+/// How many times `call_timeout` a copy that keeps moving may hold up `destroy`.
+const DRAIN_PERIODS: u32 = 10;
 
 impl Supervisor {
     /// Returns once the driver says that the workload has ended and all is copied.
@@ -38,22 +41,34 @@ impl Supervisor {
     }
 
     /// Copies what an ended workload left, for as long as the copy keeps moving.
-    pub(super) async fn drain_logs(&self, caller: &Caller<'_>, handle: &Handle) {
-        let stalled = async {
-            let mut before = self.task.log_cursor().await;
-            loop {
-                tokio::time::sleep(self.call_timeout()).await;
-                let now = self.task.status.borrow().log_cursor.clone();
-                if std::mem::replace(&mut before, now) == before {
-                    return;
+    pub(super) async fn drain_logs(&self, handle: &Handle) {
+        let copy = async {
+            while let Ok(lease) = self.slot.lease(&self.host).await
+                && lease.build.driver.exports(Export::Logs)
+            {
+                tokio::select! {
+                    biased;
+                    () = lease.recalled() => {}
+                    () = self.copy_logs(&lease, handle) => return,
                 }
             }
         };
+        let stalled = async {
+            self.slot.loaded().await;
+            let mut before = None;
+            for _ in 0..DRAIN_PERIODS {
+                let cursor = Some(self.task.status.borrow().log_cursor.clone());
+                if std::mem::replace(&mut before, cursor) == before {
+                    return;
+                }
+                tokio::time::sleep(self.call_timeout()).await;
+            }
+        };
         tokio::select! {
-            () = self.copy_logs(caller, handle) => {}
+            biased;
+            () = copy => {}
             () = stalled => {
-                let patience = spoken(self.call_timeout());
-                let message = format!("the log may lack its end: the driver copied nothing for {patience}");
+                let message = "the log may lack its end: the driver did not finish copying it";
                 self.task.note(EventKind::LogsDropped, message);
             }
         }

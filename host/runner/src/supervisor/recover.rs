@@ -131,7 +131,10 @@ impl Supervisor {
         why: String,
     ) -> Step {
         debug_assert!(recovery::outcome(recover, None, Witness::SawNoneRunning).is_none());
-        let running = self.task.census().await.unwrap_or_default().pid();
+        let running = match self.task.census().await {
+            Ok(census) => census.pid(),
+            Err(error) => return self.leak(Leak::Outage, &error.to_string(), Vec::new()).await,
+        };
         let (keeper, exit, why) = match (running, recover) {
             (None, _) => (Witness::SawNoneRunning, exit, why),
             (Some(pid), Recovered::Gone) => (

@@ -63,6 +63,9 @@ impl Supervisor {
             let stop = self.stop_requested().await;
             let message = match until(stop.signal_at, stop.force_at) {
                 Duration::ZERO => "stopping it by force".to_owned(),
+                _ if self.stop_stage() == StopStage::Requested => {
+                    "the deadline came before the driver had confirmed a signal: stopping it by force".to_owned()
+                }
                 grace => format!("still running after {}: stopping it by force", spoken(grace)),
             };
             self.task.note(EventKind::Forcing, message);

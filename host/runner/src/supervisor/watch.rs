@@ -24,7 +24,10 @@ impl Supervisor {
         };
         let logs = async {
             Box::pin(self.copy_logs(&lease, &handle)).await;
-            self.ask_wait_again.notify_one();
+            // Only once, or it would cut short every pause of a `wait` that keeps failing.
+            if !std::mem::replace(&mut self.memory.lock().log_has_ended, true) {
+                self.ask_wait_again.notify_one();
+            }
             std::future::pending().await
         };
         let answer = tokio::select! {

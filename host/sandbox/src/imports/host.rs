@@ -151,7 +151,9 @@ impl host::HostTask for Instance {
             host::Channel::Stdout => (Channel::Stdout, "stdout"),
             host::Channel::Stderr => (Channel::Stderr, "stderr"),
         };
+        let allowed = self.may_change("write logs");
         let write = async {
+            allowed?;
             if cursor.as_ref().is_some_and(|cursor| cursor.len() > CURSOR_BYTES) {
                 return Err(DriverError::Invalid(format!(
                     "a cursor has at most {CURSOR_BYTES} bytes"

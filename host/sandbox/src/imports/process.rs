@@ -11,7 +11,7 @@ use crate::bindings::{process, types};
 use crate::convert::{keeper_error, milliseconds};
 use crate::instance::Instance;
 use crate::limits::{self, COMMAND_BYTES};
-use crate::program::Draft;
+use crate::program::{Draft, Role};
 
 type Answer<T> = Result<Result<T, types::Error>>;
 
@@ -43,7 +43,7 @@ impl Instance {
     }
 
     /// `recover` changes nothing, so that a swap can try it on a build that it may yet refuse.
-    fn may_change(&self, action: &str) -> Result<(), DriverError> {
+    pub(super) fn may_change(&self, action: &str) -> Result<(), DriverError> {
         match self.gate.call.kind {
             CallKind::Recover => Err(DriverError::Denied(format!("`recover` may not {action}"))),
             _ => Ok(()),
@@ -91,9 +91,9 @@ impl process::Host for Instance {
     ) -> Answer<()> {
         let (task, draft, allowed) =
             (self.task()?, self.take_command(command)?, self.may_change("spawn"));
-        let (detail, grants) = (format!("{name}: {}", draft.line()), &self.gate.call.grants);
+        let (detail, call) = (format!("{name}: {}", draft.line()), &self.gate.call);
         let spawn = async {
-            let command = allowed.and_then(|()| draft.authorize(Some(task.spec()), grants))?;
+            let command = allowed.and_then(|()| draft.authorize(Role::OfTask, call))?;
             task.spawn(&name, command).await.map_err(keeper_error)
         };
         Ok(self.gate.pass("process.spawn", detail, spawn).await?.map_err(Into::into))
@@ -145,10 +145,10 @@ impl process::Host for Instance {
         timeout_ms: u32,
     ) -> Answer<process::Output> {
         let draft = self.take_command(command)?;
-        let (line, grants) = (draft.line(), &self.gate.call.grants);
+        let (line, call) = (draft.line(), &self.gate.call);
         let run = async {
             let helper = outrigger_keeper::run_helper(
-                draft.authorize(None, grants)?,
+                draft.authorize(Role::Helper, call)?,
                 stdin,
                 milliseconds(timeout_ms),
             );
