@@ -3,12 +3,12 @@
 //! An entry is wasmtime's artifact followed by its SHA-256, since wasmtime runs whatever it is
 //! given. Anything wrong with an entry, or with the directory, is a miss.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use outrigger_runner::Component;
 use sha2::{Digest, Sha256};
@@ -17,6 +17,7 @@ use wasmtime::component::Component as Compiled;
 
 /// Beyond this, the entries used longest ago go.
 const MAX_BYTES: u64 = 1 << 30;
+const TURN_PATIENCE: Duration = Duration::from_secs(30);
 const CHECKSUM_BYTES: u64 = 32;
 const EXTENSION: &str = "cwasm";
 
@@ -41,7 +42,12 @@ impl Cache {
     /// Compiles on a miss, which takes seconds for a language runtime.
     pub fn get(&self, engine: &Engine, component: &Component) -> wasmtime::Result<Compiled> {
         let entry = self.dir.as_ref().map(|dir| dir.join(name(engine, component)));
-        if let Some(hit) = entry.as_ref().and_then(|entry| map(engine, entry).ok()) {
+        let look_up = || entry.as_ref().and_then(|entry| map(engine, entry).ok());
+        if let Some(hit) = look_up() {
+            return Ok(hit);
+        }
+        let _turn = entry.as_deref().and_then(Turn::take);
+        if let Some(hit) = look_up() {
             return Ok(hit);
         }
         tracing::info!("compiling component {:.12}", component.digest());
@@ -58,6 +64,33 @@ impl Cache {
         drop(artifact);
         release_freed_memory();
         compiled
+    }
+}
+
+/// Makes hosts that miss the same entry at once wait for one of them to compile it.
+struct Turn {
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Turn {
+    /// `None` means compiling regardless, as the holder may have been suspended.
+    fn take(entry: &Path) -> Option<Self> {
+        let path = entry.with_extension("lock");
+        let (file, began) = (File::create(&path).ok()?, Instant::now());
+        while let Err(error) = file.try_lock() {
+            if !matches!(error, TryLockError::WouldBlock) || began.elapsed() > TURN_PATIENCE {
+                return None;
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Some(Self { path, _locked: file })
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
     }
 }
 
