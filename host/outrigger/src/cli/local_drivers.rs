@@ -8,11 +8,14 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use outrigger_model::driver::check_name;
 use outrigger_model::grants::DriverOptions;
+use outrigger_model::job::Job;
 use outrigger_model::{Grants, Schema};
 use outrigger_runner::{Builtin, Component, Driver, Error, Loader};
 use outrigger_sandbox::Sandbox;
 
+use super::job_file::drivers_of;
 use super::progress;
+use crate::builtin;
 
 /// As a [`Loader`], it hands a runner the builds that it has, so that none is compiled twice.
 pub struct LocalDrivers {
@@ -42,6 +45,20 @@ impl LocalDrivers {
         Ok(build)
     }
 
+    /// Adds the built-in drivers whose names are free. One that the job does not use is not loaded:
+    /// its name is only there to be suggested.
+    pub async fn add_builtins(&mut self, job: &Job) -> Result<()> {
+        let used = drivers_of(job);
+        for builtin in builtin::all() {
+            if used.contains(builtin.name.as_str()) && !self.schemas.contains_key(&builtin.name) {
+                self.add_builtin(builtin).await?;
+            } else {
+                self.schemas.entry(builtin.name).or_insert_with(Schema::any);
+            }
+        }
+        Ok(())
+    }
+
     pub async fn add_builtin(&mut self, builtin: Builtin) -> Result<Arc<dyn Driver>> {
         let build = self.compile(&builtin.name, &builtin.component).await?;
         self.keep(builtin, &build);
@@ -49,7 +66,7 @@ impl LocalDrivers {
     }
 
     async fn compile(&self, shown: &str, component: &Component) -> Result<Arc<dyn Driver>> {
-        let doing = format!("Compiling {shown}, which is needed only once");
+        let doing = format!("Compiling {shown}");
         let build = progress::during(&doing, self.sandbox.load(component)).await;
         build.with_context(|| format!("cannot load {shown}"))
     }

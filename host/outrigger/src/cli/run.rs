@@ -15,12 +15,12 @@ use anyhow::{Result, bail};
 use outrigger_agent::api::wire::JobEnd;
 use outrigger_agent::{Agent, AgentError, JobOutcome, Records, StopJob, Urgency, WhenBlocked};
 use outrigger_jobspec::{AgentConfig, JobFile};
+use outrigger_model::State;
 use outrigger_model::driver::Health;
 use outrigger_model::grants::DriverOptions;
 use outrigger_model::job::Job;
 use outrigger_model::task::Logs;
 use outrigger_model::text::escape;
-use outrigger_model::{Schema, State};
 use outrigger_runner::{Config, Remains, Runner};
 
 use self::interrupts::Interrupts;
@@ -31,7 +31,6 @@ use super::job_file::{JobArgs, drivers_of};
 use super::local_drivers::LocalDrivers;
 use super::logging::{self, LogFormat};
 use super::{NO_STATUS, agent, output, runtime, words};
-use crate::builtin;
 
 /// Enough that an attempt's log is not pruned before it has been streamed.
 const MIN_HISTORY: usize = 100;
@@ -87,15 +86,8 @@ async fn load_drivers(
     if let Some(own) = own {
         drivers.add_file(own).await?;
     }
-    let mut unused = Vec::new();
-    for builtin in builtin::all() {
-        if !used.contains(builtin.name.as_str()) || drivers.schemas.contains_key(&builtin.name) {
-            unused.push((builtin.name, Schema::any()));
-        } else {
-            drivers.add_builtin(builtin).await?;
-        }
-    }
-    file.check_configs(&unused.into_iter().chain(drivers.schemas.clone()).collect())?;
+    drivers.add_builtins(file.job()).await?;
+    file.check_configs(&drivers.schemas)?;
     let granted = if own.is_some() { 1 } else { drivers.loaded.len() };
     for driver in drivers.loaded.iter().take(granted) {
         if !used.contains(driver.name.as_str()) {
@@ -127,6 +119,10 @@ async fn run_job(
     let narrator = Narrator::start(runner.clone(), file);
     let (outcome, urgency) = supervise(&agent, &name, &narrator, interrupts).await?;
     agent.shutdown().await;
+    let end = JobEnd::from(&outcome);
+    // The narrator shows why, at its line.
+    let never_started = narrator.found_it_futile()
+        || end.task.as_ref().is_some_and(|task| task.start_error.is_some());
 
     let last_words = async {
         reclaim_leaked(runner).await?;
@@ -137,14 +133,10 @@ async fn run_job(
         signal = interrupts.next() => bail!("interrupted by {signal}, with the job's end untold"),
         () = tokio::time::sleep(LAST_OUTPUT), if urgency == Some(Urgency::Forced) => {}
     }
-    let end = JobEnd::from(&outcome);
-    match (end.status, words::failure(&end)) {
-        (Some(status), _) => Ok(status.into()),
-        // The narrator has shown it, at its line.
-        _ if end.task.as_ref().is_some_and(|task| task.start_error.is_some()) => {
-            Ok(NO_STATUS.into())
-        }
-        (None, failure) => bail!("{}", escape(&failure.unwrap_or_default())),
+    match end.status {
+        _ if never_started => Ok(NO_STATUS.into()),
+        Some(status) => Ok(status.into()),
+        None => bail!("{}", escape(&words::failure(&end).unwrap_or_default())),
     }
 }
 
@@ -182,9 +174,7 @@ async fn supervise(
         let reason = tokio::select! {
             outcome = &mut end => return Ok((outcome?, stopped)),
             signal = interrupts.next() => format!("interrupted by {signal}"),
-            () = narrator.lost_its_reader(), if stopped.is_none() => {
-                "its output can no longer be written".to_owned()
-            }
+            reason = narrator.reason_to_stop(), if stopped.is_none() => reason.to_owned(),
         };
         let urgency = if interrupts.count() > 1 { Urgency::Forced } else { Urgency::Graceful };
         agent.stop(job, StopJob { reason, urgency, records: Records::Keep }).await?;

@@ -159,7 +159,7 @@ async fn reclaim(client: &Client, target: Target, request: ReclaimRequest) -> Re
     target.format.show(&task, |task| match task.state {
         State::Leaked => format!("Task {id} is still leaked."),
         _ if left.is_empty() => format!("Task {id} has ended, and nothing of it is left."),
-        _ => format!("Task {id} is forgotten. These may remain: {left}"),
+        _ => format!("Task {id} has ended. These may remain: {left}"),
     })?;
     if task.state == State::Leaked {
         bail!(

@@ -1,6 +1,7 @@
 //! `outrigger job validate`.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,7 +11,6 @@ use outrigger_model::text::escape;
 use outrigger_model::{Schema, Timestamp};
 use serde::Serialize;
 
-use crate::builtin;
 use crate::cli::client::{Client, encode};
 use crate::cli::job_file::{JobArgs, drivers_of};
 use crate::cli::local_drivers::LocalDrivers;
@@ -55,7 +55,7 @@ pub fn run(args: &Args, client: &Client) -> Result<()> {
     })
 }
 
-/// A driver that the job does not use is not loaded. It is only there to be suggested.
+/// The first of a name wins: of the files, then of a running agent, then of the built-in drivers.
 async fn schemas(
     job: &Job,
     files: &[PathBuf],
@@ -65,24 +65,20 @@ async fn schemas(
     for file in files {
         local.add_file(file).await?;
     }
-    let mut unused = Vec::new();
     let listed = progress::during("Asking the agent for its drivers", client.get("/v1/drivers"));
     let of_agent: Vec<Driver> = listed.await.unwrap_or_default();
     for Driver { name, .. } in of_agent {
-        if !used.contains(name.as_str()) || local.schemas.contains_key(&name) {
-            unused.push(name);
-        } else {
-            local.schemas.insert(name.clone(), schema_from_agent(client, &name).await?);
+        if let Entry::Vacant(free) = local.schemas.entry(name.clone()) {
+            let is_used = used.contains(name.as_str());
+            free.insert(if is_used {
+                schema_from_agent(client, &name).await?
+            } else {
+                Schema::any()
+            });
         }
     }
-    for builtin in builtin::all() {
-        if !used.contains(builtin.name.as_str()) || local.schemas.contains_key(&builtin.name) {
-            unused.push(builtin.name);
-        } else {
-            local.add_builtin(builtin).await?;
-        }
-    }
-    Ok(unused.into_iter().map(|name| (name, Schema::any())).chain(local.schemas).collect())
+    local.add_builtins(job).await?;
+    Ok(local.schemas)
 }
 
 async fn schema_from_agent(client: &Client, name: &str) -> Result<Schema> {

@@ -20,19 +20,37 @@ pub struct Narrator {
     telling: AbortOnDropHandle<Result<()>>,
     job_is_over: CancellationToken,
     lost: CancellationToken,
+    futile: CancellationToken,
 }
 
 impl Narrator {
     pub fn start(runner: Runner, file: JobFile) -> Self {
-        let (job_is_over, lost) = (CancellationToken::new(), CancellationToken::new());
-        let story = Story { runner, file, open: HashMap::new(), lost: lost.clone(), failure: None };
+        let [job_is_over, lost, futile] = std::array::from_fn(|_| CancellationToken::new());
+        let story = Story {
+            runner,
+            file,
+            open: HashMap::new(),
+            lost: lost.clone(),
+            futile: futile.clone(),
+            has_hopeless_task: false,
+            failure: None,
+        };
         let telling = AbortOnDropHandle::new(tokio::spawn(story.tell(job_is_over.clone())));
-        Self { telling, job_is_over, lost }
+        Self { telling, job_is_over, lost, futile }
     }
 
-    /// Resolves once the tasks' output can no longer be passed on.
-    pub async fn lost_its_reader(&self) {
-        self.lost.cancelled().await;
+    /// Resolves, with the reason, once there is no point in going on.
+    pub async fn reason_to_stop(&self) -> &'static str {
+        tokio::select! {
+            () = self.futile.cancelled() => "a task of the job can never start",
+            () = self.lost.cancelled() => "its output can no longer be written",
+        }
+    }
+
+    /// Whether a task that can never start was about to be tried again. An agent does try, since
+    /// its node or its grants may change.
+    pub fn found_it_futile(&self) -> bool {
+        self.futile.is_cancelled()
     }
 
     /// Tells all that is left. It fails if output was lost to anything but a closed pipe.
@@ -48,6 +66,8 @@ struct Story {
     /// The attempts whose output is being copied.
     open: HashMap<String, Streams>,
     lost: CancellationToken,
+    futile: CancellationToken,
+    has_hopeless_task: bool,
     failure: Option<anyhow::Error>,
 }
 
@@ -79,8 +99,13 @@ impl Story {
 
     async fn tell_event(&mut self, Event { kind, task, message, .. }: Event) -> Result<()> {
         use EventKind as Kind;
-        if matches!(kind, Kind::JobRegistered | Kind::JobStopped) {
-            return Ok(());
+        match kind {
+            Kind::JobRegistered | Kind::JobStopped => return Ok(()),
+            Kind::Rescheduled if self.has_hopeless_task => {
+                self.futile.cancel();
+                return Ok(());
+            }
+            _ => {}
         }
         let attempt = match &task {
             Some(id) => self.runner.attempt(id).await.ok(),
@@ -89,6 +114,7 @@ impl Story {
         let Some(Attempt { id, spec, status, .. }) = attempt else {
             return say(format!("outrigger: {message}")).await;
         };
+        self.has_hopeless_task |= status.is_hopeless();
         // An end is told after the output that came before it.
         if matches!(kind, Kind::Exited | Kind::StartFailed | Kind::Forgotten) {
             if status.started_at.is_none() {

@@ -34,7 +34,9 @@ fn story(task: &Task) -> Vec<String> {
         },
         (State::Starting, ..) => "is being started by its driver".to_owned(),
         (State::Running, ..) => "is running".to_owned(),
-        (State::Leaked, ..) => "is leaked: its driver can neither find it nor remove it".to_owned(),
+        (State::Leaked, ..) => {
+            "is leaked: its driver could neither reattach it nor remove it".to_owned()
+        }
         (State::Ended, Some(exit), _) => format!("ended with {}", Exit::from(exit)),
         (State::Ended, None, Some(error)) => format!("did not start: {error}"),
         (State::Ended, None, None) => "never started".to_owned(),
@@ -48,7 +50,7 @@ fn story(task: &Task) -> Vec<String> {
         (Outcome::Leaked, State::Leaked) => {
             "It may still run, so it is left alone, keeps its ports and is not replaced."
         }
-        (Outcome::Leaked, _) => "It was leaked, and then forgotten.",
+        (Outcome::Leaked, _) => "It was leaked, and some of what it made may remain.",
     });
     lines.extend(recovery.map(str::to_owned));
     lines
