@@ -21,6 +21,10 @@ fn a_data_directory_of_version_1_opens_whole_and_runs_on() {
     assert_eq!((&tasks[0]["recovery"], &tasks[0]["exit"]["code"]), (&json!("gone"), &json!(42)));
     assert!(tasks[0]["ports"]["http"].is_u64() && tasks[0]["ports"] == tasks[1]["ports"]);
     node.wait_for_log(&tasks[1], "ready");
+    let here = node.data_dir.display().to_string();
+    node.cli(&["task", "exec", id(&tasks[1]), "--", "printenv", "NOMAD_TASK_DIR"])
+        .ok()
+        .prints(&here);
 
     let [finished] = &node.tasks("finished")[..] else { panic!("a finished job ran again") };
     assert_eq!((&finished["exit"]["code"], node.logs(finished).as_str()), (&json!(0), "done\n"));

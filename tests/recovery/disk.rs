@@ -68,7 +68,9 @@ fn a_damaged_or_missing_store_is_refused_and_nothing_runs_twice() {
         start(&node).says("damaged");
         assert!(fs::read(&store).unwrap() == damaged);
     }
-    fs::remove_file(&store).unwrap();
+    for suffix in ["db", "db-wal", "db-shm"] {
+        let _only_the_first_is_always_there = fs::remove_file(store.with_extension(suffix));
+    }
     start(&node).says(&process.pid.to_string());
 
     fs::write(&store, whole).unwrap();

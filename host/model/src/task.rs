@@ -64,6 +64,28 @@ impl TaskSpec {
         }
     }
 
+    /// The same task after its data directory has moved, as when a backup is restored elsewhere.
+    /// The old path ends in a random id, so any text that holds it got it by interpolation.
+    #[must_use]
+    pub fn moved_to(mut self, alloc_dir: PathBuf) -> Self {
+        if alloc_dir != self.alloc_dir {
+            let (old, new) = (self.alloc_dir.to_string_lossy(), alloc_dir.to_string_lossy());
+            let mut texts: Vec<&mut String> = self.env.values_mut().collect();
+            texts.extend(self.files.iter_mut().map(|file| &mut file.contents));
+            let mut values = vec![&mut self.config];
+            while let Some(value) = values.pop() {
+                match value {
+                    serde_json::Value::String(text) => texts.push(text),
+                    serde_json::Value::Array(items) => values.extend(items),
+                    serde_json::Value::Object(fields) => values.extend(fields.values_mut()),
+                    _ => {}
+                }
+            }
+            texts.into_iter().for_each(|text| *text = text.replace(&*old, &new));
+        }
+        Self { alloc_dir, ..self }
+    }
+
     pub fn dir(&self) -> PathBuf {
         self.alloc_dir.join(&self.name)
     }

@@ -112,7 +112,8 @@ impl Pass<'_, '_> {
                     (EventKind::NotRestarting, message, Some(reason))
                 }
                 Sequel::Restart { delay, message } => {
-                    let spec = record.next_spec(finished);
+                    let spec =
+                        record.next_spec(finished).moved_to(self.world.alloc_dir(&allocation.id));
                     let mut next = Attempt::new(self.world.new_id(), spec, self.now);
                     next.status.not_before = (!delay.is_zero()).then(|| after(self.now, delay));
                     self.tx.start_task(next, &record)?;
