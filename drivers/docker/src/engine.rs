@@ -28,12 +28,13 @@ pub enum Kind {
     Podman,
 }
 
-/// How the engine's log gives back a line that it stored in pieces.
+/// What the reader of an engine's log has to make up for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LongLines {
-    Whole,
-    /// In Docker before version 23.
-    LoseTheirNewline,
+pub enum LogFaults {
+    None,
+    /// Before version 23, Docker drops the newline of a line that it stored in pieces, and sends a
+    /// follower the first lines after a rotation twice.
+    OldDocker,
 }
 
 pub struct Engine {
@@ -55,10 +56,10 @@ impl Engine {
         self.kind
     }
 
-    pub fn long_lines(&self) -> LongLines {
+    pub fn log_faults(&self) -> LogFaults {
         match (self.kind, self.api) {
-            (Kind::Docker, ..=41) => LongLines::LoseTheirNewline,
-            _ => LongLines::Whole,
+            (Kind::Docker, ..=41) => LogFaults::OldDocker,
+            _ => LogFaults::None,
         }
     }
 

@@ -107,7 +107,7 @@ impl Copier<'_> {
     }
 
     fn new_batch(&self) -> Batch {
-        Batch::after(self.cursor, self.engine.long_lines())
+        Batch::after(self.cursor, self.engine.log_faults())
     }
 
     fn request(&self, follow: bool) -> Result<Pending> {

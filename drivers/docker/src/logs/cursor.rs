@@ -4,13 +4,15 @@
 //! channel is in order with itself. So a cursor holds, for each, the last time copied and how many
 //! frames had it. A reader asks for a little too much and skips what those marks cover.
 
+use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::{fmt, mem};
 
 use outrigger_driver::host::Channel;
 use outrigger_driver::{Error, Result};
 
 use super::frames::Frame;
-use crate::engine::LongLines;
+use crate::engine::LogFaults;
 
 const FORMAT: &str = "1";
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
@@ -19,6 +21,8 @@ const NS_PER_SECOND: u64 = 1_000_000_000;
 const MAX_LAG_SECONDS: u64 = 5;
 /// Docker cuts a line at this size, and gives every piece the time of the first.
 const DOCKER_PIECE_BYTES: usize = 16 << 10;
+/// How far back a repeat is recognised.
+const REMEMBERED_FRAMES: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Mark {
@@ -79,17 +83,30 @@ pub struct Batch {
     to_skip: [u64; 2],
     output: [Vec<u8>; 2],
     frames: u64,
-    long_lines: LongLines,
+    faults: LogFaults,
+    /// The time and hash of the latest frames, for an engine that repeats some.
+    recent: BTreeSet<(u64, u64)>,
 }
 
 impl Batch {
-    pub fn after(cursor: Cursor, long_lines: LongLines) -> Self {
+    pub fn after(cursor: Cursor, faults: LogFaults) -> Self {
         let (marks, to_skip) = (cursor.marks, cursor.marks.map(|mark| mark.count));
-        Self { taken: cursor, marks, to_skip, output: Default::default(), frames: 0, long_lines }
+        Self {
+            taken: cursor,
+            marks,
+            to_skip,
+            output: Default::default(),
+            frames: 0,
+            faults,
+            recent: BTreeSet::new(),
+        }
     }
 
     pub fn add(&mut self, frame: &Frame) {
         let side = usize::from(frame.channel == Channel::Stderr);
+        if self.to_skip[side] == 0 && self.is_repeat(side, frame) {
+            self.to_skip[side] = self.marks[side].count;
+        }
         let (mark, to_skip) = (&mut self.marks[side], &mut self.to_skip[side]);
         if *to_skip > 0 && frame.at_ns <= mark.at_ns {
             *to_skip -= u64::from(frame.at_ns == mark.at_ns);
@@ -105,10 +122,23 @@ impl Batch {
         mark.is_mid_line = is_open && frame.output.len() >= DOCKER_PIECE_BYTES;
         self.output[side].extend_from_slice(frame.output);
         let is_last_piece = was_mid_line && !mark.is_mid_line;
-        if is_last_piece && is_open && self.long_lines == LongLines::LoseTheirNewline {
+        if is_last_piece && is_open && self.faults == LogFaults::OldDocker {
             self.output[side].push(b'\n');
         }
         self.frames += 1;
+    }
+
+    /// An earlier time alone is no proof, since the clock may have been set back.
+    fn is_repeat(&mut self, side: usize, frame: &Frame) -> bool {
+        let mark = self.marks[side];
+        if self.faults == LogFaults::None || mark.is_mid_line && frame.at_ns == mark.at_ns {
+            return false;
+        }
+        if self.recent.len() > REMEMBERED_FRAMES {
+            self.recent.pop_first();
+        }
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((side, frame.output));
+        !self.recent.insert((frame.at_ns, hash))
     }
 
     /// What has been added and not taken.
@@ -152,7 +182,7 @@ mod tests {
     /// Reads `log` as an engine would serve it, and makes at most `writes` of the writes.
     fn copy(log: &[Frame], stored: &mut String, writes: usize, copied: &mut [Vec<u8>; 2]) {
         let cursor = Cursor::parse(stored).unwrap();
-        let mut batch = Batch::after(cursor, LongLines::Whole);
+        let mut batch = Batch::after(cursor, LogFaults::None);
         log.iter()
             .filter(|it| it.at_ns > cursor.since * NS_PER_SECOND)
             .for_each(|it| batch.add(it));
@@ -218,13 +248,23 @@ mod tests {
     #[test]
     fn a_long_line_gets_its_newline_back_only_from_an_engine_that_lost_it() {
         let piece = vec![b'x'; DOCKER_PIECE_BYTES];
-        for (long_lines, end) in [(LongLines::LoseTheirNewline, "a\nb"), (LongLines::Whole, "ab")] {
-            let mut batch = Batch::after(Cursor::default(), long_lines);
+        for (faults, end) in [(LogFaults::OldDocker, "a\nb"), (LogFaults::None, "ab")] {
+            let mut batch = Batch::after(Cursor::default(), faults);
             for (seconds, output) in [(1, &piece[..]), (1, &piece), (1, b"a"), (2, b"b")] {
                 batch.add(&frame(OUT, seconds, output));
             }
             assert_eq!(&batch.take()[0].1[2 * DOCKER_PIECE_BYTES..], end.as_bytes());
         }
+    }
+
+    #[test]
+    fn lines_that_old_docker_sends_twice_are_copied_once() {
+        let mut batch = Batch::after(Cursor::default(), LogFaults::OldDocker);
+        let times = [11, 12, 13, 12, 13, 14, 14, 15, 2];
+        for (seconds, output) in times.into_iter().zip("abcbcddae".as_bytes().chunks(1)) {
+            batch.add(&frame(OUT, seconds, output));
+        }
+        assert_eq!(batch.take()[0].1, b"abcdae");
     }
 
     #[test]
