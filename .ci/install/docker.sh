@@ -1,7 +1,9 @@
 #!/bin/sh
-# Installs what tests/docker needs: Podman, Docker, a registry, and the makings of an image.
+# Installs what tests/docker needs: Podman, Docker, a registry, the makings of an image, and Nomad.
 # The tests start their own engines, so no service is started here.
 set -eu
+
+"$(dirname "$0")/nomad.sh"
 
 PATH=$PATH:/usr/sbin:/sbin
 missing=

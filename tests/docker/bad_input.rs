@@ -43,11 +43,11 @@ fn privilege_needs_the_operators_setting(kind: Kind) {
         ("volume", volume, "volumes.enabled", "from the node\n"),
         ("capability", capability.in_config("cap_add = [\"net_admin\"]"), "allow_caps", "done\n"),
     ];
-    let privileged = rig::idle("").in_config("privileged = true");
+    let privileged = shell("ip link set lo down && echo done").in_config("privileged = true");
     for (job, task, setting, _) in &cases {
         assert_refused(&node, &finish(&node, job, task.clone()), setting);
     }
-    assert_refused(&node, &finish(&node, "privileged", privileged), "allow_privileged");
+    assert_refused(&node, &finish(&node, "privileged", privileged.clone()), "allow_privileged");
 
     // The first attempt leaves a link where the second one's volume is.
     let script =
@@ -57,11 +57,16 @@ fn privilege_needs_the_operators_setting(kind: Kind) {
     let second = node.wait_for_task("linker", |it| it["state"] == "ended" && it["exit"].is_null());
     assert_refused(&node, &second, "is a symbolic link");
 
-    let settings = "allow_caps = [\"net_admin\"]\nvolumes { enabled = true }";
+    let settings =
+        "allow_caps = [\"net_admin\"]\nvolumes { enabled = true }\nallow_privileged = true";
     rig::configure(&node, &engine.socket(), "", settings);
     node.bounce();
     for (job, task, _, output) in cases {
         assert_eq!(node.logs(&finish(&node, &format!("allowed-{job}"), task)), output);
+    }
+    // Docker asks for every capability, which fails wherever root itself lacks one.
+    if kind == Kind::Podman {
+        assert_eq!(node.logs(&finish(&node, "allowed-privileged", privileged)), "done\n");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use outrigger_test_support::drivers;
 
-use crate::engine::{Engine, Kind};
+use crate::engine::{Engine, Kind, output};
 use crate::rig;
 
 const SPEC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../drivers/docker/driver-test.hcl");
@@ -16,6 +16,8 @@ fn it_passes_and_leaves_no_container(kind: Kind) {
     let (driver, grant) =
         (drivers::file("docker"), format!("docker={}", engine.socket().display()));
     let args = ["driver", "test", &driver, "--spec", SPEC, "--allow-socket", &grant, "--quick"];
-    node.cli(&args).ok();
+    // It runs some hundreds of containers, which takes longer than `Node::cli` would wait.
+    let report = output(&mut node.command(&args));
+    assert!(report.contains("PASSED"), "{report}");
     assert_eq!(engine.containers(), [""; 0]);
 }
