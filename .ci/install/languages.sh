@@ -11,7 +11,7 @@ have() { command -v "$1" >/dev/null 2>&1; }
 
 packages=
 have clang-tidy || packages="$packages clang-tidy"
-have npm || packages="$packages npm"
+have make || packages="$packages make"
 python3 -c 'import ensurepip' 2>/dev/null || packages="$packages python3-venv"
 if [ -n "$packages" ]; then
     sudo=
@@ -29,11 +29,13 @@ if ! "$tools/wit-bindgen/bin/wit-bindgen" --version 2>/dev/null | grep -qF " $wi
         --locked --no-default-features --features c,go --root "$tools/wit-bindgen"
 fi
 
-if [ ! -x "$tools/go/bin/go" ]; then
-    if have micromamba; then
-        micromamba create -q -y -p "$tools/go" -c conda-forge "go-nocgo=$go_version"
-    elif ! have go; then
-        echo "Go is missing: install $go_version or later from https://go.dev/dl, or micromamba" >&2
-        exit 1
-    fi
-fi
+# Debian's Go and Node.js are too old.
+from_conda() {
+    have micromamba || { echo "$1 is missing or too old: install $2, or micromamba" >&2 && exit 1; }
+    micromamba create -q -y -p "$tools/$1" -c conda-forge "$3"
+}
+PATH="$tools/go/bin:$tools/node/bin:$PATH"
+go version 2>/dev/null | grep -qE 'go1\.(2[5-9]|[3-9][0-9])' ||
+    from_conda go "Go 1.25 or later" "go-nocgo=$go_version"
+{ have npm && node --version | grep -qE '^v(20\.(19|[2-9][0-9])|2[1-9]|[3-9][0-9])'; } ||
+    from_conda node "Node.js 20.19 or later" nodejs=22

@@ -54,7 +54,7 @@ fn every_missing_tool_comes_with_its_install_command() {
     node.set_env("PATH", node.path("empty"));
     node.set_env("XDG_CACHE_HOME", node.path("cache"));
     let wit_bindgen = format!(
-        "cargo install wit-bindgen-cli@0.63.0 --locked --debug --no-default-features \
+        "cargo install wit-bindgen-cli@0.63.0 --locked --no-default-features \
          --features c,go --root '{}'",
         node.file("cache/outrigger/tools/wit-bindgen")
     );

@@ -91,13 +91,14 @@ impl Folder {
     /// Runs with the installed tools on its `PATH`, as an author's shell would have them.
     pub fn shell(&self, script: &str) -> Command {
         let tools = "${XDG_CACHE_HOME:-$HOME/.cache}/outrigger/tools";
-        let path = format!("PATH=\"{tools}/go/bin:{tools}/wit-bindgen/bin:$PATH\"");
+        let path =
+            format!("PATH=\"{tools}/go/bin:{tools}/node/bin:{tools}/wit-bindgen/bin:$PATH\"");
         let mut command = self.command("sh");
         command.args(["-ec", &format!("{path}\n{script}")]);
         command
     }
 
-    fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.0).env_remove("CARGO_TARGET_DIR");
         // Whether a proxy is in reach must not decide what is tested.

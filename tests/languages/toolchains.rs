@@ -32,20 +32,22 @@ fn an_edit_reaches_the_component_even_after_the_folder_has_moved() {
 
 /// Serves the copy that the first build fetched, in the layout of a module proxy.
 const MAKE_PROXY: &str = r#"
-    module=go.bytecodealliance.org/pkg; versions="$PWD/../proxy/$module/@v"
-    mkdir -p "$versions" ../staging/go.bytecodealliance.org
-    cp build/pkg/go.mod "$versions/v0.4.0.mod"
-    echo '{"Version": "v0.4.0"}' > "$versions/v0.4.0.info"
-    cp -R build/pkg "../staging/$module@v0.4.0"
-    cd ../staging
-    python3 -m zipfile -c "$versions/v0.4.0.zip" go.bytecodealliance.org
+import pathlib, shutil, zipfile
+module, copy = "go.bytecodealliance.org/pkg", pathlib.Path("build/pkg")
+versions = pathlib.Path("../proxy", module, "@v")
+versions.mkdir(parents=True)
+shutil.copy(copy / "go.mod", versions / "v0.4.0.mod")
+(versions / "v0.4.0.info").write_text('{"Version": "v0.4.0"}')
+with zipfile.ZipFile(versions / "v0.4.0.zip", "w") as archive:
+    for file in copy.rglob("*.*"):
+        archive.write(file, f"{module}@v0.4.0/{file.relative_to(copy)}")
 "#;
 
 #[test]
 fn go_uses_a_module_proxy_where_there_is_one() {
     let folder = GO.folder();
     assert!(!folder.read("go.mod").contains("replace"), "the fallback leaves go.mod alone");
-    succeed(&mut folder.shell(MAKE_PROXY));
+    succeed(folder.command("python3").args(["-c", MAKE_PROXY]));
 
     let beside = |name| folder.0.with_file_name(name);
     let mut build = folder.outrigger(&["driver", "build"]);

@@ -1,7 +1,7 @@
 # `outrigger driver build` installs the compiler, runs this, and copies the result to driver.wasm.
 
 CC := .venv/bin/python -m ziglang cc -target wasm32-wasi
-CFLAGS := -std=c17 -Os -g0 -Wall -Wextra -Ibuild
+CFLAGS := -std=gnu17 -Os -g0 -Wall -Wextra -Ibuild
 
 # Rust's toolchain has a linker that makes components, and the libraries for them.
 LINKERS = $(shell rustc --print target-libdir)/../bin

@@ -2,6 +2,15 @@ job "example" {
   type = "batch"
 
   group "example" {
+    # While you write the driver, one failure is enough.
+    restart {
+      attempts = 0
+    }
+
+    reschedule {
+      attempts = 0
+    }
+
     task "hello" {
       driver = "__NAME__"
 

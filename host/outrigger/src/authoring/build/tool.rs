@@ -111,8 +111,10 @@ impl Tool {
                     if arm { "arm64" } else { "amd64" }
                 ),
             ),
+            // Unoptimised, it builds in a fraction of the time, and is fast enough.
             Self::WitBindgen => format!(
-                "cargo install wit-bindgen-cli@{WIT_BINDGEN_VERSION} --locked --debug \
+                "CARGO_PROFILE_RELEASE_OPT_LEVEL=0 \
+                 cargo install wit-bindgen-cli@{WIT_BINDGEN_VERSION} --locked \
                  --no-default-features --features c,go --root {}",
                 quoted(&home().join("wit-bindgen"))
             ),
