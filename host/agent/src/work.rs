@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use outrigger_model::Timestamp;
 use outrigger_store::{StoreError, Trash};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -14,6 +15,9 @@ use crate::shared::Shared;
 
 /// How often to try again what gives no notice: a full disk, or another program's port.
 const RETRY: Duration = Duration::from_secs(1);
+
+/// One at a time falls behind when many short tasks compete with it for the processors.
+const REMOVALS_AT_ONCE: usize = 4;
 
 /// When to look again, if nothing happens before.
 #[derive(Default)]
@@ -109,17 +113,16 @@ pub(crate) async fn empty_trash(shared: Arc<Shared>) {
             shared.trash_added.notified().await;
             continue;
         };
-        let mut deleted = Vec::new();
-        for (seq, trash) in entries {
+        let removals = entries.into_iter().map(|(seq, trash)| async move {
             let removed = match &trash {
                 Trash::Logs(id) => runner.remove_logs(id).await,
                 Trash::AllocDir(id) => runner.remove_alloc_dir(id).await,
             };
-            match removed {
-                Ok(()) => deleted.push(seq),
-                Err(error) => tracing::warn!(?trash, "old files could not be deleted: {error}"),
-            }
-        }
+            let warn = |error| tracing::warn!(?trash, "old files could not be deleted: {error}");
+            removed.map(|()| seq).map_err(warn).ok()
+        });
+        let removals = stream::iter(removals).buffer_unordered(REMOVALS_AT_ONCE);
+        let deleted: Vec<i64> = removals.filter_map(std::future::ready).collect().await;
         let forget = store.write(|tx| deleted.into_iter().try_for_each(|seq| tx.delete_trash(seq)));
         match forget.await {
             Ok(()) => after = last,
