@@ -46,6 +46,29 @@ fn sigterm_stops_the_task_with_the_default_signal() {
 }
 
 #[test]
+fn a_hangup_stops_it_except_under_nohup() {
+    let mut node = node!();
+    let outrigger = std::mem::replace(&mut node.executable, "env".into()).display().to_string();
+    let task = Task::shell("echo ready; exec sleep 600").with("kill_timeout = \"10m\"");
+    let file = node.job_file(&Job::service("job", task));
+    let config = node.config_file().display().to_string();
+    let hang_up = |disposition| {
+        let mut run = node.spawn(&[disposition, &outrigger, "run", &file, "--config", &config]);
+        run.wait_for_stdout("ready");
+        run.signal(Signal::HUP);
+        run
+    };
+    hang_up("--default-signal=HUP").finish().exits(130).says("interrupted by SIGHUP");
+
+    let mut run = hang_up("--ignore-signal=HUP");
+    let status = std::fs::read_to_string(format!("/proc/{}/status", run.pid())).unwrap();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:\t")).unwrap();
+    assert_eq!(u64::from_str_radix(ignored, 16).unwrap() & 1, 1, "SIGHUP is no longer ignored");
+    run.signal(Signal::TERM);
+    run.finish().exits(130).says("interrupted by SIGTERM");
+}
+
+#[test]
 fn a_second_signal_forces() {
     let node = node!();
     let task = Task::shell(STUBBORN).with("kill_timeout = \"1h\"\nshutdown_delay = \"1h\"");

@@ -19,6 +19,7 @@ use super::output::{self, Format};
 use super::{NO_STATUS, done, examples, progress, runtime, words};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Check a job file, and each task's config against its driver; needs no agent
     #[command(after_help = examples!("job validate web.nomad.hcl", "job validate job.nomad.hcl --driver mine.wasm"))]

@@ -2,20 +2,20 @@
 
 mod agent;
 mod client;
-pub mod data_dir;
+mod data_dir;
 mod driver;
 mod driver_test;
 mod events;
-pub mod grants;
+mod grants;
 mod job;
 mod job_file;
 mod local_drivers;
-pub mod logging;
+mod logging;
 mod nomad;
 pub mod output;
-pub mod progress;
+mod progress;
 mod run;
-pub mod runtime;
+mod runtime;
 mod task;
 mod words;
 
@@ -52,7 +52,9 @@ struct Cli {
     command: Command,
 }
 
+// Only the command that is asked for has its flags built: `job run` has to start fast.
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a job in the foreground, with no agent, and stream its output
     ///
@@ -140,11 +142,13 @@ mod tests {
         fn check(command: &clap::Command, path: &str) {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains(&format!("\n  {path} ")) || help.ends_with(path), "{path}");
-            for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
+            for inner in command.get_subcommands().filter(|inner| inner.get_name() != "help") {
                 check(inner, &format!("{path} {}", inner.get_name()));
             }
         }
-        Cli::command().debug_assert();
-        check(&Cli::command(), "outrigger");
+        let mut command = Cli::command();
+        command.build();
+        check(&command, "outrigger");
+        command.debug_assert();
     }
 }
