@@ -34,7 +34,9 @@ fn a_bad_installation_is_explained_and_harms_no_task() {
         a_driver_that_cannot_load_is_unhealthy_and_says_why,
         tasks_outlast_a_damaged_component_and_a_swap_mends_it,
         tasks_outlast_a_store_that_cannot_be_opened,
+        a_task_is_not_doubled_when_the_data_directory_is_lost,
         a_changed_block_takes_back_the_grants_of_a_swap,
+        a_second_install_brings_a_schema_that_a_swap_cannot,
     ];
     play(&nomad, &mut client, scenes);
 }
@@ -89,6 +91,19 @@ fn tasks_outlast_a_store_that_cannot_be_opened(nomad: &Nomad, client: &mut Clien
     assert_eq!(witness.finish().exit_code(), Some(42));
 }
 
+fn a_task_is_not_doubled_when_the_data_directory_is_lost(nomad: &Nomad, client: &mut Client<'_>) {
+    let witness = Witness::submit(nomad, "stranger", |task| task.driver("wasm"));
+    witness.runs_on();
+    let process = witness.process();
+    client.end(Signal::TERM);
+    fs::remove_dir_all(client.plugin_data_dir("wasm")).unwrap();
+    client.install("raw_exec", "wasm", &drivers::ALLOW_ALL);
+    client.start();
+    nomad.wait_for_event("stranger", "may be a copy of the task that this plugin did not start");
+    assert_eq!(nomad.wait_for_end("stranger").status(), "failed");
+    assert_eq!(witness.copies(), [process.pid]);
+}
+
 fn a_changed_block_takes_back_the_grants_of_a_swap(nomad: &Nomad, client: &mut Client<'_>) {
     let may_run = |client: &Client<'_>, job: &str| {
         client.wait_until_healthy("wasm");
@@ -106,6 +121,17 @@ fn a_changed_block_takes_back_the_grants_of_a_swap(nomad: &Nomad, client: &mut C
     client.end(Signal::TERM);
     client.start();
     assert!(!may_run(client, "revoked"));
+}
+
+fn a_second_install_brings_a_schema_that_a_swap_cannot(nomad: &Nomad, client: &mut Client<'_>) {
+    let strict = drivers::file("unruly_strict");
+    client.outrigger("wasm", &["driver", "swap", "wasm", &strict]).exits(1).says("nomad install");
+    client.install(&strict, "wasm", &drivers::ALLOW_ALL);
+    client.end(Signal::TERM);
+    client.start();
+    client.wait_for_node(|node| node["Attributes"]["driver.wasm.version"] == "4.0.0");
+    nomad.submit(&Job::batch("zoned", Task::shell("true").driver("wasm").set("zone", "a")));
+    assert_eq!(nomad.wait_for_end("zoned").status(), "complete");
 }
 
 pub fn a_denied_program_or_user_is_final(nomad: &Nomad, _: &mut Client<'_>) {

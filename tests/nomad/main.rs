@@ -9,6 +9,7 @@ mod bad_input;
 mod cluster;
 mod install;
 mod operating;
+mod portable;
 mod starting;
 mod survival;
 mod workload;

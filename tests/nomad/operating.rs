@@ -46,69 +46,12 @@ fn jobs_run_and_can_be_operated() {
         a_task_joins_the_groups_network,
         a_failed_start_is_left_to_the_restart_policy,
         ended_tasks_are_pruned,
+        a_swap_can_add_keys_with_no_restart,
         bad_input::a_denied_program_or_user_is_final,
         bad_input::a_config_that_does_not_fit_is_refused,
         bad_input::a_feature_that_the_driver_lacks_is_named,
     ];
     play(&nomad, &mut client, scenes);
-}
-
-#[test]
-fn a_task_that_exits_123_after_a_stop_is_shown_so_50_times_of_50() {
-    let nomad = Nomad::start(node!());
-    let mut client = nomad.client("one");
-    client.install("raw_exec", "wasm", &drivers::ALLOW_ALL);
-    client.start();
-    client.wait_until_healthy("wasm");
-    let file = include_str!("exit-after-stop.nomad.hcl").replace("\"raw_exec\"", "\"wasm\"");
-    let mut job = nomad.parse(&file);
-    let url = |path: &str, namespace: &str| format!("/v1/job/exit-after-stop{path}?{namespace}");
-    let log = |alloc: &Alloc| client.alloc_dir(alloc).join("alloc/logs/flush.stdout.0");
-    let alloc_in = |namespace: &str, wanted: fn(&Alloc) -> bool| {
-        wait::until_ok("the allocation", || {
-            let allocs = nomad.allocs_at(&url("/allocations", &format!("namespace={namespace}")));
-            allocs.iter().find(|alloc| wanted(alloc)).cloned().ok_or(allocs)
-        })
-    };
-    // The job keeps its name, so each copy has a namespace of its own.
-    let namespaces: Vec<String> = (0..50).map(|number| format!("n{number}")).collect();
-    for wave in namespaces.chunks(10) {
-        for namespace in wave {
-            nomad.post("/v1/namespace", &json!({"Name": namespace}));
-            job["Job"]["Namespace"] = json!(namespace);
-            nomad.post("/v1/jobs", &job);
-        }
-        for namespace in wave {
-            wait::for_text(&log(&alloc_in(namespace, |it| it.status() == "running")), "ready");
-            let url = url("", &format!("namespace={namespace}"));
-            nomad.request("DELETE", &url, &Value::Null).unwrap();
-        }
-        for namespace in wave {
-            let alloc = alloc_in(namespace, |alloc| alloc.termination().is_some());
-            let status = nomad.cli(&["alloc", "status", "-namespace", namespace, alloc.id()]);
-            status.ok().prints("Exit Code: 123");
-            assert_eq!(wait::for_text(&log(&alloc), "flushed\n"), "ready\nflushed\n");
-        }
-    }
-}
-
-#[test]
-fn a_python_driver_runs_a_job() {
-    let node = node!();
-    node.cli(&["driver", "new", "snake", "--lang", "python"]).ok();
-    let mut build = node.spawn(&["driver", "build", "snake"]);
-    // It fetches a toolchain, which can take longer than a test's usual patience.
-    build.child().wait().unwrap();
-    build.finish().ok();
-    let nomad = Nomad::start(node);
-    let mut client = nomad.client("one");
-    client.install("snake/driver.wasm", "snake", &drivers::ALLOW_ALL);
-    client.start();
-    client.wait_until_healthy("snake");
-    nomad.submit(&Job::batch("hiss", Task::shell("echo hiss; exit 7").driver("snake")));
-    let alloc = nomad.wait_for_end("hiss");
-    assert_eq!(alloc.exit_code(), Some(7), "{alloc:#?}");
-    nomad.wait_for_log(&alloc, &[], "hiss\n");
 }
 
 fn shell(script: &str) -> Task {
@@ -196,7 +139,7 @@ fn configs_and_settings_arrive_as_written(nomad: &Nomad, _: &mut Client<'_>) {
 fn a_task_gets_its_signals(nomad: &Nomad, _: &mut Client<'_>) {
     let script =
         "trap 'echo usr1' USR1; trap 'exit 9' INT; echo ready; while :; do sleep 0.2; done";
-    let alloc = run(nomad, "trapper", shell(script).with("kill_timeout = \"30s\""));
+    let alloc = run(nomad, "trapper", shell(script).with("kill_timeout = \"2m\""));
     nomad.wait_for_log(&alloc, &[], "ready");
     nomad.cli(&["alloc", "signal", "-s", "SIGUSR1", alloc.id()]).ok();
     nomad.wait_for_log(&alloc, &[], "usr1");
@@ -339,4 +282,15 @@ fn ended_tasks_are_pruned(nomad: &Nomad, client: &mut Client<'_>) {
     // The end of any task brings the next round forward.
     nomad.submit(&Job::batch("passing", shell("true")));
     wait::until("no attempts", || kept() == 0);
+}
+
+fn a_swap_can_add_keys_with_no_restart(nomad: &Nomad, client: &mut Client<'_>) {
+    let earlier = run(nomad, "earlier", shell("echo started; exec sleep 600"));
+    client.outrigger("wasm", &["driver", "swap", "wasm", &drivers::file("unruly")]).ok();
+    nomad.submit(&Job::batch("new-key", shell("true").set("start", "report understood")));
+    nomad.wait_for_event("new-key", "Driver: understood");
+    nomad.wait_for_log(&earlier, &[], "started\n");
+    nomad.cli(&["alloc", "restart", earlier.id()]).ok();
+    nomad.wait_for_log(&earlier, &[], "started\nstarted\n");
+    nomad.stop("earlier");
 }

@@ -41,6 +41,8 @@ fn cut_short(nomad: &Nomad, client: &mut Client<'_>, job: &str, plugin: Option<P
     wait::until("the second copy", || witness.copies().len() == 2);
     assert!(!first.is_alive());
     witness.tell_to_exit();
-    assert_eq!(nomad.wait_for_end(job).exit_code(), Some(42));
+    let alloc = nomad.wait_for_end(job);
+    assert_eq!(alloc.exit_code(), Some(42));
+    nomad.wait_for_log(&alloc, &[], "end\n");
     assert_eq!(witness.copies().len(), 2);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use outrigger_test_support::nomad::{Client, Nomad};
-use outrigger_test_support::{Job, Signal, drivers, node, wait};
+use outrigger_test_support::{Job, Signal, Task, drivers, node, wait};
 
 use crate::workload::Witness;
 use crate::{play, scenes, starting};
@@ -21,6 +21,7 @@ fn tasks_survive_crashes_restarts_and_swaps() {
         a_driver_traps,
         the_keeper_is_killed,
         the_plugin_is_killed,
+        the_plugin_is_killed_in_a_stop,
         nomad_is_killed,
         nomad_is_restarted,
         starting::the_plugin_is_killed_in_a_start,
@@ -71,6 +72,28 @@ fn the_plugin_is_killed(nomad: &Nomad, client: &mut Client<'_>) {
     let alloc = nomad.wait_for_end("doomed");
     assert!(alloc.has_event("destroyed by force") && !alloc.has_event("reattached"), "{alloc:#?}");
     assert!(alloc.status() == "failed" && !process.is_alive(), "{alloc:#?}");
+}
+
+fn the_plugin_is_killed_in_a_stop(nomad: &Nomad, client: &mut Client<'_>) {
+    let (marks, release) = (nomad.node.path("marks"), nomad.node.file("release"));
+    let script = format!(
+        "exec >{}; trap 'echo signalled' TERM; echo ready; \
+         until [ -e {release} ]; do sleep 0.2; done; exit 123",
+        marks.display()
+    );
+    let task = Task::shell(&script).driver("unruly");
+    nomad.submit(&Job::service(
+        "slow",
+        task.with("kill_signal = \"SIGTERM\"\nkill_timeout = \"5m\""),
+    ));
+    nomad.wait_for_running("slow");
+    wait::for_text(&marks, "ready");
+    nomad.stop("slow");
+    wait::for_text(&marks, "signalled");
+    client.plugin("unruly").kill();
+    nomad.wait_for_event("slow", "reattached");
+    nomad.node.write("release", "");
+    assert_eq!(nomad.wait_for("slow", |it| it.termination().is_some()).exit_code(), Some(123));
 }
 
 /// Ends Nomad and starts it again. One task runs on, and another exits meanwhile.

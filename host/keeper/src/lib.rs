@@ -31,6 +31,7 @@ pub use exec::{ExecProcess, ExecSession};
 pub use helper::{MAX_HELPER_OUTPUT_BYTES, Output, run_helper};
 pub use keepers::{KeeperConfig, Keepers, Lifetime};
 pub use log_reader::LogReader;
+pub use log_writer::open_pipe;
 pub use table::ProcessState;
 pub use task::TaskProcesses;
 pub use terminal::TerminalSize;

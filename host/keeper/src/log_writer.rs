@@ -90,7 +90,7 @@ impl LogWriter {
 }
 
 /// Opens a scheduler's FIFO for reading too, so that a writer survives the death of its reader.
-pub(crate) fn open_pipe(path: &Path) -> Result<OwnedFd> {
+pub fn open_pipe(path: &Path) -> Result<OwnedFd> {
     open_fifo(path, OFlags::RDWR)
 }
 

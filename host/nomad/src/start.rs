@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use outrigger_keeper::open_pipe;
 use outrigger_model::attempt::{Status as AttemptStatus, Stop};
 use outrigger_model::driver::Health;
+use outrigger_model::task::Logs;
 use outrigger_model::{Attempt, Outcome, State, TaskSpec, Timestamp};
 use outrigger_runner::Runner;
 use tokio::time::{Instant, sleep};
@@ -119,6 +121,7 @@ async fn end_earlier_copies(host: &Host, runner: &Runner, spec: &TaskSpec) -> Re
     let earlier = runner.store().read(move |db| db.attempts_of_alloc(&alloc)).await;
     let earlier = earlier.map_err(recoverable_failure)?;
     for copy in earlier.iter().filter(|it| it.spec.name == spec.name && !it.is_finished()) {
+        keep_logs_open(spec);
         let stop = Stop::forced("Nomad started the task again", Timestamp::now());
         runner.stop(&copy.id, stop).await.map_err(recoverable_failure)?;
         if copy.status.state != State::Ended {
@@ -133,6 +136,19 @@ async fn end_earlier_copies(host: &Host, runner: &Runner, spec: &TaskSpec) -> Re
         host.relay.forget(&copy.id);
     }
     Ok(())
+}
+
+/// Nomad stops reading a task's logs when their last writer closes. That must not be an earlier
+/// copy, which Nomad does not know of. So they get a writer for as long as the allocation lasts.
+fn keep_logs_open(spec: &TaskSpec) {
+    let Logs::Pipes { stdout, stderr } = &spec.logs else { return };
+    let (pipes, alloc_dir) = ([open_pipe(stdout), open_pipe(stderr)], spec.alloc_dir.clone());
+    tokio::spawn(async move {
+        while alloc_dir.exists() {
+            sleep(Duration::from_mins(1)).await;
+        }
+        drop(pipes);
+    });
 }
 
 /// What still runs there is a copy that the store does not know: one from Nomad's built-in driver
@@ -177,11 +193,11 @@ impl Drop for Unanswered {
         tokio::spawn(async move {
             let _ = host.attachments.subscribe().wait_for(|it| it.ever > attachment).await;
             let runner = host.runner().await;
-            if let Some(attempt) = find(&runner, &task_id).await {
-                let stop = Stop::forced("Nomad ended while it was starting", Timestamp::now());
-                let _ = runner.stop(&attempt.id, stop).await;
-                host.relay.forget(&attempt.id);
-            }
+            let Some(attempt) = find(&runner, &task_id).await else { return };
+            keep_logs_open(&attempt.spec);
+            let stop = Stop::forced("Nomad ended while it was starting", Timestamp::now());
+            let _ = runner.stop(&attempt.id, stop).await;
+            host.relay.forget(&attempt.id);
         });
     }
 }

@@ -23,6 +23,7 @@ client {
   servers           = ["127.0.0.1:4647"]
   network_interface = "lo"
   cni_path          = "/usr/lib/cni"
+  max_kill_timeout  = "10m"
 
   # Room for a thousand small tasks on a small machine, whose disk may be nearly full.
   cpu_total_compute        = 100000
