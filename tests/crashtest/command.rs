@@ -63,6 +63,14 @@ fn a_crash_shows_the_drivers_own_frames() {
 }
 
 #[test]
+fn a_trap_at_a_request_shows_who_sent_it() {
+    Bench::new()
+        .test("engine-needs-a-handle", &["--case", "force:start/http.request/2/trap-after"])
+        .exits(1)
+        .prints("flawed::engine::request");
+}
+
+#[test]
 fn without_grants_it_names_flags_that_are_enough() {
     let Bench { node, .. } = &Bench::new();
     let driver = drivers::file("raw_exec");

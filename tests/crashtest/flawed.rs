@@ -46,6 +46,8 @@ flawed! {
         at "task.checkpoint/1/error-before+start/process.spawn/1/trap-after": "was running";
     tears_its_file in "force*" breaks "recover-tells-the-truth"
         at "file.open/1/trap-after": "EOF while parsing";
+    recovers_a_blank_handle in "force*" breaks "recover-tells-the-truth"
+        at "process.spawn/1/trap-after": "with the handle that it gave, `wait` answered";
     respawns_in_recover in "force*" breaks "recover-changes-nothing"
         at "force:start/": "`recover` called process.spawn";
     tidies_in_recover in "*" breaks "recover-changes-nothing"
@@ -56,6 +58,8 @@ flawed! {
         at "force": "`exited(exit code 0)`, but";
     kills_without_grace in "*" breaks "stop-stops"
         at "stop": "a graceful `stop` killed the workload";
+    forces_politely in "force:repeats" breaks "stop-stops"
+        at "force:repeats": "after a forced stop";
     signals_only_once in "stop*" breaks "stop-stops"
         at "stop:stop/": "after a graceful stop: `stop` last answered `ok`";
     stops_only_the_living in "exit*" breaks "repeatable"

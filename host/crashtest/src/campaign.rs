@@ -21,7 +21,7 @@ use crate::lifecycle::{Build, Course, Lifecycle};
 use crate::plan::{Case, Planner, Trial};
 use crate::profile::{Profile, Recording};
 use crate::report::{Ending, Report};
-use crate::rule::Evidence;
+use crate::rule::{Evidence, Rule};
 use crate::stage::{Aim, Halt};
 use crate::subject::Subject;
 
@@ -60,6 +60,7 @@ impl Subject {
             },
             profiles: HashMap::new(),
             queue: VecDeque::new(),
+            confirmed: Vec::new(),
             trouble: None,
             progress,
         };
@@ -90,6 +91,8 @@ struct Campaign {
     planner: Planner,
     queue: VecDeque<Queued>,
     report: Report,
+    /// The rules that a case has broken twice.
+    confirmed: Vec<Rule>,
     trouble: Option<String>,
     progress: watch::Sender<Progress>,
 }
@@ -142,7 +145,7 @@ impl Campaign {
                 self.progress.send_modify(|progress| progress.doing = doing);
                 let setting = self.setting_for(&case, self.setting.patience, Aim::Exact);
                 let mut run = case::run(case, setting).await;
-                if is_in_doubt(&run) && !grants::was_denied(&run) {
+                if self.is_in_doubt(&run) && !grants::was_denied(&run) {
                     run = self.confirm(run, Aim::Exact).await;
                 }
                 // Both workloads are tried first, so that the message can name every grant.
@@ -232,7 +235,7 @@ impl Campaign {
                 running.spawn(async move { (case::run(case, setting).await, misses) });
             }
             match running.join_next().await {
-                Some(Ok((run, misses))) if is_in_doubt(&run) => in_doubt.push((run, misses)),
+                Some(Ok((run, misses))) if self.is_in_doubt(&run) => in_doubt.push((run, misses)),
                 Some(Ok((run, misses))) => self.conclude(run, misses),
                 Some(Err(panic)) => self.trouble = Some(format!("a case did not end: {panic}")),
                 None if in_doubt.is_empty() => return,
@@ -253,11 +256,23 @@ impl Campaign {
         }
     }
 
+    fn is_in_doubt(&self, run: &Run) -> bool {
+        let Halt::Broken(violation) = &run.halt else { return false };
+        match violation.evidence {
+            Evidence::Certain => false,
+            Evidence::Error => !self.confirmed.contains(&violation.rule),
+            Evidence::TimeOut => true,
+        }
+    }
+
     /// Runs a case again, alone and with more time, before the driver gets the blame.
     async fn confirm(&mut self, first: Run, aim: Aim) -> Run {
         let setting = self.setting_for(&first.case, self.setting.patience.confirming(), aim);
         let mut second = case::run(first.case, setting).await;
         second.left_behind.extend(first.left_behind);
+        if let Halt::Broken(violation) = &second.halt {
+            self.confirmed.push(violation.rule);
+        }
         if let (Halt::Broken(violation), Halt::Over) = (first.halt, &second.halt) {
             if violation.evidence == Evidence::TimeOut {
                 self.setting.patience = self.setting.patience.relaxed();
@@ -292,10 +307,6 @@ impl Campaign {
     }
 }
 
-fn is_in_doubt(run: &Run) -> bool {
-    matches!(&run.halt, Halt::Broken(violation) if violation.evidence != Evidence::Certain)
-}
-
 /// Why no more cases should be started, if so.
 fn ending_after(run: &Run) -> Option<Ending> {
     match &run.halt {
@@ -307,10 +318,10 @@ fn ending_after(run: &Run) -> Option<Ending> {
 }
 
 fn profile(runs: &[Run], exit_code: i32) -> Profile {
-    let recordings = runs.iter().map(|Run { case, journal, took, .. }| Recording {
+    let recordings = runs.iter().map(|Run { case, journal, took, idled, .. }| Recording {
         course: case.lifecycle.course,
         journal,
-        took: *took,
+        took: took.saturating_sub(*idled),
     });
     Profile::of(&recordings.collect::<Vec<_>>(), exit_code)
 }

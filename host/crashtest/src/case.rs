@@ -3,21 +3,22 @@
 mod clean_up;
 mod host;
 mod patience;
+mod stop;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use outrigger_model::attempt::{Status, Stop};
-use outrigger_model::{EventKind, Signal, State as TaskState, Timestamp};
-use outrigger_runner::{Call, CallKind, SwapMode, SwapResult, new_id};
+use outrigger_model::{EventKind, State as TaskState, Timestamp};
+use outrigger_runner::{Call, SwapMode, SwapResult, new_id};
 use outrigger_store::StoreError;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::clean_up::CLEAN_UP_LIMIT;
-use self::host::{TestHost, Waited};
+use self::host::TestHost;
 pub(crate) use self::patience::Patience;
 use crate::examiner::token;
 use crate::journal::{Cue, Entry, Journal};
@@ -25,7 +26,7 @@ use crate::judge::Judge;
 use crate::lifecycle::{Build, Course, Workload};
 use crate::plan::{Case, Trial};
 use crate::profile::Profile;
-use crate::rule::{Evidence, Rule};
+use crate::rule::Rule;
 use crate::site::Step;
 use crate::stage::{Aim, Halt, Host, Sight, Stage, State};
 use crate::subject::Subject;
@@ -55,6 +56,8 @@ pub(crate) struct Run {
     /// What neither the driver nor the host could remove.
     pub left_behind: Vec<String>,
     pub took: Duration,
+    /// The part of that in which the script let `runs_forever` settle.
+    pub idled: Duration,
 }
 
 pub(crate) async fn run(case: Case, setting: Setting) -> Run {
@@ -81,24 +84,35 @@ pub(crate) async fn run(case: Case, setting: Setting) -> Run {
     let stage =
         Arc::new(Stage { subject, profile, case, aim, cpu_limit, task_id, variables, state });
     let mut host = TestHost::new(stage.clone(), data_dir, patience, interrupt);
-    let mut script = Script { stage: &stage, host: &mut host };
+    let mut script = Script { stage: &stage, host: &mut host, idled: Duration::ZERO };
     let halt = match script.play(&alloc_dir).await {
         Ok(()) | Err(Halt::Over) => script.check_hosts_account().await.err().unwrap_or(Halt::Over),
         Err(halt) => halt,
     };
-    let (status, took) = (host.status(), began.elapsed());
+    let (idled, status, took) = (script.idled, host.status(), began.elapsed());
     let left_behind = host.clean_up(&halt).await;
     // The context holds the task, whose runner holds this stage.
     let (journal, landed, advice) = stage.change(|state| {
         state.context = None;
         (state.journal.clone(), state.landed, std::mem::take(&mut state.judge.advice))
     });
-    Run { case: stage.case.clone(), journal, halt, landed, status, advice, left_behind, took }
+    Run {
+        case: stage.case.clone(),
+        journal,
+        halt,
+        landed,
+        status,
+        advice,
+        left_behind,
+        took,
+        idled,
+    }
 }
 
 struct Script<'a> {
     stage: &'a Arc<Stage>,
     host: &'a mut TestHost,
+    idled: Duration,
 }
 
 impl Script<'_> {
@@ -111,7 +125,10 @@ impl Script<'_> {
             self.swap().await?;
         }
         if lifecycle.workload() == Workload::RunsForever {
+            let began = Instant::now();
             self.settle().await?;
+            self.idled = began.elapsed();
+            self.freeze().await?;
         }
         match lifecycle.course {
             Course::Exit => {}
@@ -153,76 +170,6 @@ impl Script<'_> {
 
     fn context(&self) -> Result<Call, Halt> {
         self.host.context().ok_or_else(|| Halt::trouble("the driver was never called"))
-    }
-
-    async fn force(&mut self) -> Result<(), Halt> {
-        self.host.stop(Cue::StopByForce, Stop::forced("the crash test", Timestamp::now())).await
-    }
-
-    /// A workload may ignore its signal, which is no fault of the driver.
-    async fn stop_gracefully(&mut self, stop: Stop) -> Result<(), Halt> {
-        let stage = self.stage;
-        self.host.stop(Cue::StopGracefully, stop).await?;
-        let limit = self.host.patience().brief(&stage.profile);
-        if stage.case.trial == Trial::Recording {
-            let has_exited = |state: &State, _: &Status| state.is_exit_known;
-            if self.host.wait(limit, has_exited).await? == Waited::Enough {
-                return Ok(());
-            }
-            self.check_delivery(limit).await?;
-        } else if stage.profile.needs_force.contains(&stage.lifecycle().course) {
-            let is_delivered = |state: &State, _: &Status| {
-                state.journal.calls_of(CallKind::Stop).next_back().is_some_and(|stop| {
-                    stop.reply().is_some() || (stop.is_open() && stage.profile.stop_blocks)
-                }) && !stage.is_armed_for(state, &[Step::Stop])
-            };
-            self.host.wait(limit, is_delivered).await?;
-        } else {
-            return Ok(());
-        }
-        self.force().await
-    }
-
-    /// The workload has outlived a graceful stop. Was the signal ever sent?
-    async fn check_delivery(&mut self, limit: Duration) -> Result<(), Halt> {
-        let (stage, context) = (self.stage, self.context()?);
-        let look = stage.look(&context, Sight::Processes).await?;
-        let (is_idle, has_succeeded, main) = stage.read(|state| {
-            let main = state.judge.main_process(&look);
-            (state.judge.has_idle_stop(&state.journal), !state.is_stop_under_way(), main)
-        });
-        if is_idle {
-            let message =
-                "a graceful `stop` succeeded without doing anything, and the workload ran on";
-            return Err(Halt::Broken(Rule::StopStops.broken(message)));
-        }
-        let keeps_failing = stage.read(|state| {
-            let mut stops = state.journal.calls_of(CallKind::Stop);
-            !has_succeeded && stops.any(|stop| stop.answer().is_some())
-        });
-        if keeps_failing || main.is_some_and(|main| look.pid_of(main).is_none()) {
-            // The signal is not what holds things up.
-            return self.host.demand(|_, _| false).await;
-        }
-        let (Some(main), Some(task), Course::Sigterm) =
-            (main, &context.task, stage.lifecycle().course)
-        else {
-            return Ok(());
-        };
-        stage.cue(Cue::SendSignal);
-        let name = &look.processes[main].0;
-        task.processes().signal(name, Signal::TERM).await.map_err(Halt::trouble)?;
-        match self.host.wait(limit / 2, |state, _| state.is_exit_known).await {
-            Ok(Waited::InVain) => Ok(()),
-            Ok(Waited::Enough) | Err(Halt::Over) => {
-                let message = format!(
-                    "a graceful `stop` did not deliver SIGTERM to process {name}, which ended as \
-                     soon as the test sent that signal itself"
-                );
-                Err(Halt::Broken(Rule::StopStops.broken(message).resting_on(Evidence::TimeOut)))
-            }
-            Err(halt) => Err(halt),
-        }
     }
 
     /// Keeps the host away until the workload has ended, as far as that can be seen from outside.

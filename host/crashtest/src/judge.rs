@@ -1,6 +1,7 @@
 //! Holds a journal to the rules, one entry at a time. It does no I/O, so a recording can be judged
 //! again once more is known about the driver.
 
+mod ending;
 mod exit;
 mod recover;
 mod stuck;
@@ -8,7 +9,7 @@ mod truth;
 
 use std::sync::Arc;
 
-use outrigger_model::driver::{Destruction, Progress, StopRequest};
+use outrigger_model::driver::Progress;
 use outrigger_model::{DriverError, Exit};
 use outrigger_runner::{CallError, CallKind, CallResult, CrashKind};
 
@@ -17,7 +18,7 @@ use crate::journal::{Asker, Cue, DriverCall, Entry, Journal, Passage, Reply, Sai
 use crate::lifecycle::{Build, Course, Lifecycle, Workload};
 use crate::profile::Profile;
 use crate::rule::{Evidence, Rule, Violation};
-use crate::site::{Effect, FaultKind, shape};
+use crate::site::{FaultKind, shape};
 use crate::witness::Look;
 
 type Verdict = Result<(), Violation>;
@@ -36,6 +37,7 @@ pub(crate) struct Judge {
     stops: usize,
     destroys: usize,
     is_cleared: bool,
+    has_reattached: bool,
     /// The build whose handle the host holds.
     handle_from: Build,
     /// The exit that the driver has given, and in which call.
@@ -59,6 +61,7 @@ impl Judge {
             stops: 0,
             destroys: 0,
             is_cleared: false,
+            has_reattached: false,
             handle_from: lifecycle.first_build,
             exit_given: None,
             suspect: None,
@@ -221,15 +224,27 @@ impl Judge {
             }
             return Ok(());
         }
-        match call.kind() {
+        let verdict = match call.kind() {
             CallKind::Start => self.see_start(&answered),
             CallKind::Recover => self.see_recover(journal, index, &answered),
             CallKind::Wait => self.see_wait(&answered),
             CallKind::Stop => self.see_stop(&answered),
             CallKind::Destroy => self.see_destroy(&answered),
             _ => self.see_bystander(&answered),
-        }?;
+        };
+        verdict.map_err(|violation| self.trace_back(violation, &answered))?;
         self.see_look(after)
+    }
+
+    /// An answer about a workload that never ran is bound to look wrong.
+    fn trace_back(&mut self, violation: Violation, call: &Answered<'_>) -> Violation {
+        let may_follow = matches!(violation.rule, Rule::TrueExit | Rule::RecoverTellsTheTruth);
+        match self.suspect.take().filter(|_| may_follow) {
+            Some(cause) => {
+                Violation { message: format!("{}. Then {call}", cause.message), ..cause }
+            }
+            None => violation,
+        }
     }
 
     fn see_start(&mut self, start: &Answered<'_>) -> Verdict {
@@ -242,6 +257,11 @@ impl Judge {
             Ok(_) if spawns_main && self.truth(start.after) == Truth::NeverStarted => {
                 Err(Rule::StartStarts.broken("`start` succeeded, but never spawned the workload"))
             }
+            Ok(_) if self.launch.has_done_nothing() => {
+                let message = "`start` succeeded without spawning, sending or writing anything";
+                self.suspect = Some(Rule::StartStarts.broken(message));
+                Ok(())
+            }
             Ok(_) => {
                 self.suspect = self.skipped_launch().map(|launch| {
                     Rule::StartStarts.broken(format!("`start` succeeded without {launch}"))
@@ -252,7 +272,13 @@ impl Judge {
     }
 
     fn see_wait(&mut self, wait: &Answered<'_>) -> Verdict {
-        let Ok(Reply::Progress(Progress::Exited(exit))) = wait.answer else { return Ok(()) };
+        let exit = match wait.answer {
+            Ok(Reply::Progress(Progress::Exited(exit))) => exit,
+            Err(_) if !wait.had_fault && !wait.is_unavailable() => {
+                return self.see_failed_wait(wait);
+            }
+            _ => return Ok(()),
+        };
         self.see_look(wait.after)?;
         match self.truth(wait.after) {
             Truth::Running => {
@@ -263,58 +289,20 @@ impl Judge {
         }
     }
 
-    fn see_stop(&self, stop: &Answered<'_>) -> Verdict {
-        if stop.answer.is_ok() || stop.had_fault || stop.is_unavailable() {
+    /// The host would recover the task again and again, and hear of its exit late or never.
+    fn see_failed_wait(&self, wait: &Answered<'_>) -> Verdict {
+        if self.is_disturbed() || !self.has_started(&wait.call.before) {
             return Ok(());
         }
-        Err(match self.truth(&stop.call.before) {
-            Truth::Ended => {
-                Rule::Repeatable.broken(format!("{stop} for a workload that had ended"))
+        let violation = match (self.has_reattached, self.handle_from) {
+            (false, Build::Old) => Rule::TakesOver.broken(format!("{wait} for the old handle")),
+            (true, _) => Rule::RecoverTellsTheTruth
+                .broken(format!("`recover` reattached, but with the handle that it gave, {wait}")),
+            (false, Build::New) => {
+                Rule::TrueExit.broken(format!("{wait}, though no fault was injected in it"))
             }
-            _ if self.stops > 1 => Rule::Repeatable
-                .broken(format!("{stop} when it was repeated"))
-                .resting_on(Evidence::Error),
-            _ => Rule::StopStops
-                .broken(format!("{stop}, though no fault was injected"))
-                .resting_on(Evidence::Error),
-        })
-    }
-
-    fn see_destroy(&mut self, destroy: &Answered<'_>) -> Verdict {
-        let remains = destroy.after.remains().join(", ");
-        match destroy.answer {
-            Ok(Reply::Destruction(Destruction::Destroyed | Destruction::Gone)) => {
-                self.is_cleared = remains.is_empty();
-                if self.is_cleared {
-                    return Ok(());
-                }
-                let by_host = !destroy.after.running().is_empty();
-                let by_host = if by_host { ". The host had to clean up after it" } else { "" };
-                Err(Rule::NothingRemains.broken(format!("{destroy}, but left {remains}{by_host}")))
-            }
-            _ if destroy.is_unavailable() => Ok(()),
-            _ if destroy.had_fault => {
-                let advice = "`destroy` gives up when a host call fails once, which can leak the \
-                              task. After `unavailable`, the host would try again";
-                self.advice.push(advice.to_owned());
-                Ok(())
-            }
-            _ => Err(self.failed_destroy(destroy.call, &destroy.to_string())),
-        }
-    }
-
-    fn failed_destroy(&self, destroy: &DriverCall, what: &str) -> Violation {
-        let is_as_thorough = |it: &&Look| it.things.is_some() || destroy.before.things.is_none();
-        let look = destroy.after().filter(is_as_thorough).unwrap_or(&destroy.before);
-        let remains = look.remains().join(", ");
-        if !remains.is_empty() {
-            let message = format!("{what}, and left {remains}");
-            Rule::NothingRemains.broken(message).resting_on(Evidence::Error)
-        } else if self.is_cleared || (self.destroys > 1 && destroy.before.remains().is_empty()) {
-            Rule::Repeatable.broken(format!("{what} when it was repeated"))
-        } else {
-            Rule::Repeatable.broken(format!("{what}, though nothing was left to remove"))
-        }
+        };
+        Err(violation.resting_on(Evidence::Error))
     }
 
     /// `sweep`, `sample` and the like.
@@ -331,17 +319,6 @@ impl Judge {
             return Err(Rule::KeepsRunning.broken(format!("`{kind}` removed {lost}{hint}")));
         }
         Ok(())
-    }
-
-    /// Whether a graceful `stop` has succeeded without doing anything that could reach the workload.
-    pub fn has_idle_stop(&self, journal: &Journal) -> bool {
-        let graceful = |call: &DriverCall| call.request.stop != Some(StopRequest::Force);
-        let mut done = journal.passages_in(CallKind::Stop).filter(|it| it.took_effect());
-        journal.calls_of(CallKind::Stop).any(|call| graceful(call) && call.reply().is_some())
-            && !done.any(|Passage { site, .. }| {
-                matches!(site.import.effect, Effect::Acts | Effect::ChangesFile)
-                    || (site.import.is_request() && self.profile.acts_by_get)
-            })
     }
 }
 

@@ -10,7 +10,7 @@ use outrigger_runner::CallKind;
 
 use crate::journal::{Cue, End, Journal, Passage, Reply};
 use crate::lifecycle::{Course, Workload};
-use crate::site::{Effect, Import, shape};
+use crate::site::{Effect, Import, Step, shape};
 
 /// The default knows nothing, so only the rules that need no knowledge apply.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,8 @@ pub(crate) struct Profile {
     pub changing_posts: Vec<Import>,
     /// Whether the driver changes things with GET too, so that a GET proves nothing.
     pub acts_by_get: bool,
+    /// Whether a forced `stop` or a `destroy` sends signals.
+    pub forces_by_signal: bool,
     pub wait_blocks: bool,
     /// Whether a graceful `stop` waits for the workload to end.
     pub stop_blocks: bool,
@@ -33,7 +35,7 @@ pub(crate) struct Profile {
     pub exits: HashMap<Course, Exit>,
     /// The graceful courses in which the workload ignored its signal.
     pub needs_force: Vec<Course>,
-    /// How long a lifecycle takes, once one is recorded.
+    /// How long the work of a lifecycle takes, once one is recorded.
     pub pace: Option<Duration>,
     /// From the start of the `exits` workload until `wait` gave its exit.
     pub time_to_exit: Duration,
@@ -60,6 +62,7 @@ pub(crate) struct Start {
 pub(crate) struct Recording<'a> {
     pub course: Course,
     pub journal: &'a Journal,
+    /// Without the time in which the test only let the workload run.
     pub took: Duration,
 }
 
@@ -92,6 +95,12 @@ impl Profile {
             changing_posts: changing_posts.cloned().collect(),
             acts_by_get: requests(CallKind::Start).next().is_some()
                 && requests(CallKind::Start).all(|it| it.effect == Effect::Looks),
+            forces_by_signal: journals().flat_map(Journal::passages).any(
+                |Passage { site, .. }| {
+                    matches!(site.step, Step::Force | Step::Destroy)
+                        && site.import.name == "process.signal"
+                },
+            ),
             wait_blocks: force.is_some_and(|force| {
                 let first = force.calls_of(CallKind::Wait).next();
                 first.is_some_and(|wait| wait.answer().is_none() || wait.has_exited())
@@ -138,7 +147,11 @@ fn pace(recordings: &[Recording<'_>]) -> Option<Duration> {
     let unhurried = [Course::Exit, Course::Force];
     let recordings = || recordings.iter().filter(|it| unhurried.contains(&it.course));
     let start = recordings().map(Recording::time_in_start).min()?;
-    Some(start + recordings().map(|it| it.took.saturating_sub(it.time_in_start())).max()?)
+    let rest = |it: &Recording<'_>| {
+        let running = time_to_exit(it.journal).filter(|_| it.course == Course::Exit);
+        it.took.saturating_sub(it.time_in_start() + running.unwrap_or_default())
+    };
+    Some(start + recordings().map(rest).max()?)
 }
 
 impl Main {

@@ -21,5 +21,6 @@ pub fn linker(engine: &Engine) -> wasmtime::Result<Linker<Instance>> {
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
     FullDriver::add_to_linker::<_, HasSelf<_>>(&mut linker, |instance| instance)?;
     files::route_through_gate(&mut linker)?;
+    http::note_senders(&mut linker)?;
     Ok(linker)
 }

@@ -27,7 +27,7 @@ pub struct Instance {
     pub output: Output,
     wasi: WasiCtx,
     http: WasiHttpCtx,
-    http_hooks: Http,
+    pub http_hooks: Http,
     growth: Growth,
 }
 
@@ -43,7 +43,7 @@ impl Instance {
         table.set_max_capacity(HANDLES);
         let gate = Gate::new(call);
         let instance = Self {
-            http_hooks: Http(gate.clone()),
+            http_hooks: Http { gate: gate.clone(), sender: Vec::new() },
             gate,
             table,
             files,
@@ -88,7 +88,7 @@ impl Instance {
 }
 
 /// Only the backtrace's text has the names demangled. A frame there is `N: ADDRESS - MODULE!NAME`.
-fn frames(backtrace: &WasmBacktrace) -> Vec<String> {
+pub fn frames(backtrace: &WasmBacktrace) -> Vec<String> {
     let text = backtrace.to_string();
     let names = text.lines().filter_map(|line| Some(line.split_once('!')?.1));
     names.take(BACKTRACE_FRAMES).map(|name| bounded(name.to_owned())).collect()

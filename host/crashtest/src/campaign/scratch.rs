@@ -24,7 +24,8 @@ impl Scratch {
         let candidates = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
         let parent = candidates.into_iter().find(is_safe).unwrap_or_else(std::env::temp_dir);
         let create = || {
-            let dir = tempfile::Builder::new().prefix("outrigger-test-").tempdir_in(&parent)?;
+            let dir =
+                tempfile::Builder::new().prefix("outrigger-crash-test-").tempdir_in(&parent)?;
             // A workload that runs as another user has to pass through.
             std::fs::set_permissions(dir.path(), Permissions::from_mode(0o711))?;
             Ok::<_, std::io::Error>(Self { path: dir.path().canonicalize()?, dir })

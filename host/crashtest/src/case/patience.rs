@@ -56,12 +56,13 @@ impl Patience {
 
     /// For one step that has to happen.
     pub(super) fn usual(self, profile: &Profile) -> Duration {
-        (FLOOR + profile.pace.unwrap_or_default() * (4 + self.crowd)) * self.slack
+        let work = profile.pace.unwrap_or_default() * (4 + self.crowd);
+        (FLOOR + profile.time_to_exit * 2 + work) * self.slack
     }
 
     /// Of the guest's own computing in one call, which takes milliseconds in any language.
     pub(super) fn cpu_limit(self) -> Duration {
-        FLOOR * self.slack
+        FLOOR / 2 * self.slack
     }
 
     pub(super) fn unrecorded_remote(self) -> Duration {

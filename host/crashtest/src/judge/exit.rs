@@ -16,13 +16,7 @@ const CLOCK_TOLERANCE: Duration = Duration::from_hours(24);
 impl Judge {
     pub(super) fn see_exit(&mut self, call: &Answered<'_>, exit: &Exit) -> Verdict {
         if let Some(why) = self.objection(call, exit) {
-            return Err(match self.suspect.take() {
-                Some(mut cause) => {
-                    cause.message += &format!(". Then {call}");
-                    cause
-                }
-                None => Rule::TrueExit.broken(format!("{call}, but {why}")),
-            });
+            return Err(Rule::TrueExit.broken(format!("{call}, but {why}")));
         }
         if exit.was_seen() {
             self.exit_given = Some((call.call.kind(), exit.clone()));

@@ -18,8 +18,8 @@ impl Judge {
                 passage.site.when == When::Before
             }
             "http.request" => passage.took_effect() && self.is_changing_request(import),
-            // A driver may keep a log of its own. An `open` is judged by what follows it.
-            "file.append" | "file.open" => false,
+            // A log of its own or an empty directory loses nothing. An `open` is judged later.
+            "file.append" | "file.mkdir" | "file.open" => false,
             _ => passage.took_effect() && import.effect == Effect::ChangesFile,
         };
         if is_change {
@@ -64,7 +64,7 @@ impl Judge {
             }
             (Recovery::Reattached(_), ..) => {
                 if recover.call.asker == Asker::Host {
-                    self.handle_from = recover.call.build;
+                    (self.handle_from, self.has_reattached) = (recover.call.build, true);
                 }
                 if let (None, Some(launch)) = (&self.suspect, self.skipped_launch()) {
                     self.suspect = lie(&format!("`start` had been cut off before {launch}")).err();
@@ -91,7 +91,7 @@ impl Judge {
         let workload = match truth {
             Truth::Running => "a running workload",
             Truth::Started | Truth::Ended => "a workload that had run",
-            Truth::NeverStarted if !recover.had_fault && recover.after.remains().is_empty() => {
+            Truth::NeverStarted if !recover.had_fault && recover.after.processes.is_empty() => {
                 "a workload that had never started"
             }
             Truth::NeverStarted | Truth::Unknown => return Ok(()),

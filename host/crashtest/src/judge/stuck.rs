@@ -6,7 +6,6 @@ use outrigger_model::spoken;
 use outrigger_runner::CallKind;
 
 use super::Judge;
-use super::truth::Truth;
 use crate::journal::{Asker, Cue, DriverCall, Journal, Said};
 use crate::rule::{Evidence, Rule, Violation};
 use crate::witness::Look;
@@ -89,9 +88,9 @@ impl Judge {
                 return Rule::TrueExit.broken(message);
             }
         };
-        let state = match self.truth(look) {
-            Truth::Running => format!("{} still ran", look.running().join(" and ")),
-            _ => "the workload had not been seen to end".to_owned(),
+        let state = match look.running().as_slice() {
+            [] => "the workload had not been seen to end".to_owned(),
+            running => format!("{} still ran", running.join(" and ")),
         };
         let said = last_word(CallKind::Stop);
         Rule::StopStops.broken(format!("{state} {waited} after {stop} stop: {said}"))

@@ -30,6 +30,7 @@ pub(super) struct Launch {
     has_acted: bool,
     /// A request or a helper has gone out, which the driver may have to wait for.
     has_reached_out: bool,
+    has_written: bool,
     /// A host call has failed, so what follows may be an undoing.
     has_met_error: bool,
     answer: Option<Answer>,
@@ -60,6 +61,7 @@ impl Launch {
         if passage.site.when == When::Before || passage.error.is_some() {
             return;
         }
+        self.has_written |= matches!(import.name, "file.write" | "file.rename");
         let launch = recorded.filter(|(launch, _)| launch.effect == import.effect);
         if import.effect != Effect::Acts && launch.is_none() {
             return;
@@ -81,6 +83,10 @@ impl Launch {
             Err(CallError::Driver(_)) => Answer::Failed,
             Err(CallError::Crash(_)) => Answer::CutOff,
         });
+    }
+
+    pub fn has_done_nothing(&self) -> bool {
+        !self.has_acted && !self.has_reached_out && !self.has_written
     }
 
     pub fn has_succeeded(&self) -> bool {

@@ -65,7 +65,7 @@ impl Report {
         let cut_short = match self.ending {
             Ending::Complete => None,
             Ending::FailedWithoutFaults => Some("Faults are injected once it passes without them"),
-            Ending::Hung => Some("The test stopped at the first case that hung"),
+            Ending::Hung => Some("The test stopped at the first case that hung or reached a limit"),
             Ending::LeftBehind => Some("The test stopped, so as to leave no more behind"),
             Ending::Interrupted => Some("The test was interrupted"),
         };

@@ -10,13 +10,23 @@ use http::{Request, Response, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};
 use hyper_util::rt::TokioIo;
+use outrigger_runner::Crash;
 use tokio::net::UnixStream;
 use tokio::time::{Sleep, sleep, timeout};
-use wasmtime_wasi_http::p2::bindings::http::types::ErrorCode;
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, default_send_request};
+use wasmtime::WasmBacktrace;
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::p2::bindings::http::outgoing_handler;
+use wasmtime_wasi_http::p2::bindings::http::types::{self, ErrorCode, OutgoingRequest};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView, default_send_request,
+};
 
 use crate::gate::{Gate, HostError};
 use crate::grants;
+use crate::instance::{Instance, frames};
+
+/// The version that wasmtime-wasi-http links.
+const HANDLER: &str = "wasi:http/outgoing-handler@0.2.12";
 
 /// A response, and the future that drives its connection while the body is read.
 type Exchange = (Response<WasiBody>, Connection);
@@ -24,7 +34,28 @@ type Connection = Box<dyn Future<Output = Result<(), Error>> + Send>;
 
 const JOINED_BYTES: usize = 64 << 10;
 
-pub struct Http(pub Arc<Gate>);
+pub struct Http {
+    pub gate: Arc<Gate>,
+    /// The guest's frames as it hands over a request, which is then sent outside its stack.
+    pub sender: Vec<String>,
+}
+
+/// Replaces `handle`, so that a trap injected at a request has a backtrace.
+pub fn note_senders(linker: &mut Linker<Instance>) -> wasmtime::Result<()> {
+    type Arguments = (Resource<OutgoingRequest>, Option<Resource<types::RequestOptions>>);
+    linker.allow_shadowing(true);
+    linker.instance(HANDLER)?.func_wrap("handle", |mut store, (request, options): Arguments| {
+        if store.data().gate.call.interceptor.is_some() {
+            store.data_mut().http_hooks.sender = frames(&WasmBacktrace::capture(&store));
+        }
+        Ok((match outgoing_handler::Host::handle(&mut store.data_mut().http(), request, options) {
+            Ok(response) => Ok(response),
+            Err(error) => Err(error.downcast()?),
+        },))
+    })?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
 
 impl HostError for Error {
     fn injected() -> Option<Self> {
@@ -39,7 +70,7 @@ impl WasiHttpHooks for Http {
         options: Option<RequestOptions>,
         _: Connection,
     ) -> Box<dyn Future<Output = Result<Exchange, Error>> + Send> {
-        let gate = self.0.clone();
+        let (gate, backtrace) = (self.gate.clone(), std::mem::take(&mut self.sender));
         Box::new(async move {
             // Without the query, which may hold a secret.
             let uri = request.uri();
@@ -48,7 +79,7 @@ impl WasiHttpHooks for Http {
             match gate.pass("http.request", detail, send(&gate, request, options)).await {
                 Ok(exchange) => exchange,
                 Err(crash) => {
-                    gate.trap(crash);
+                    gate.trap(Crash { backtrace, ..crash });
                     std::future::pending().await
                 }
             }
