@@ -79,6 +79,12 @@ fn a_service_is_published_signalled_and_measured(kind: Kind) {
     let drivers = node.json(&["driver", "list"]);
     let driver = drivers.as_array().unwrap().iter().find(|it| it["name"] == "docker").unwrap();
     assert_eq!(driver["attributes"]["driver.docker.engine"], kind.name(), "{driver:#}");
+    let constraint = format!(
+        "constraint {{\nattribute = \"${{attr.driver.docker.engine}}\"\nvalue = \"{}\"\n}}",
+        kind.name()
+    );
+    node.submit(&Job::batch("constrained", shell("exit 3")).with(&constraint));
+    node.cli(&["job", "wait", "constrained"]).exits(3);
 }
 
 fn a_stop_uses_the_right_signal_and_then_force(kind: Kind) {

@@ -49,9 +49,7 @@ pub(crate) fn view(machine: &Node, runner: &Runner) -> NodeView {
     let mut view = NodeView { node: machine.clone(), drivers: BTreeMap::new() };
     for driver in runner.drivers() {
         let (prefix, health) = (format!("driver.{}", driver.name), driver.health().cloned());
-        for (key, value) in driver.report.iter().flat_map(|report| &report.attributes) {
-            view.node.attributes.insert(format!("{prefix}.{key}"), value.clone());
-        }
+        view.node.attributes.extend(driver.node_attributes());
         if matches!(health, Some(Health::Healthy | Health::Unhealthy(_))) {
             view.node.attributes.insert(prefix, "1".to_owned());
         }

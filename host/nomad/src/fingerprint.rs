@@ -57,11 +57,9 @@ fn without_driver(why: &str) -> FingerprintResponse {
 fn of_driver(driver: &DriverInfo) -> FingerprintResponse {
     let prefix = format!("driver.{}", driver.name);
     let mut attributes = BTreeMap::new();
-    if let (Some(build), Some(report)) = (driver.description(), &driver.report) {
+    if let Some(build) = driver.description().filter(|_| driver.report.is_some()) {
         attributes.insert(format!("{prefix}.version"), build.version.clone());
-        for (key, value) in &report.attributes {
-            attributes.insert(format!("{prefix}.{key}"), value.clone());
-        }
+        attributes.extend(driver.node_attributes());
         attributes.insert(format!("{prefix}.outrigger.digest"), driver.digest.clone());
         attributes.insert(prefix, "1".to_owned());
     }

@@ -37,6 +37,19 @@ impl DriverInfo {
     pub fn health(&self) -> Option<&Health> {
         self.report.as_ref().map(|report| &report.health)
     }
+
+    /// What it reports, beneath `driver.NAME`. A driver knows only the name that it describes
+    /// itself by, and may have been loaded under another.
+    pub fn node_attributes(&self) -> impl Iterator<Item = (String, String)> {
+        let own = format!("driver.{}", self.description().map_or(&self.name, |it| &it.name));
+        self.report.iter().flat_map(|report| &report.attributes).map(move |(key, value)| {
+            let key = match key.strip_prefix(&own) {
+                Some(rest) if rest.is_empty() || rest.starts_with('.') => rest.to_owned(),
+                _ => format!(".{key}"),
+            };
+            (format!("driver.{}{key}", self.name), value.clone())
+        })
+    }
 }
 
 impl Runner {
