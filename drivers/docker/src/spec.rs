@@ -27,6 +27,7 @@ const DEFAULT_CAPABILITIES: [&str; 11] = [
     "SYS_CHROOT",
 ];
 const ALL: &str = "ALL";
+const NET_RAW: &str = "NET_RAW";
 /// The kernel's bounds.
 const CPU_SHARES: (u32, u32) = (2, 1 << 18);
 
@@ -180,6 +181,10 @@ fn capabilities(config: &Config, settings: &Settings) -> Result<(Vec<String>, Ve
             "cap_add: {name:?} needs to be in the driver's setting allow_caps"
         )));
     }
+    // Docker gives it by default, and Nomad's driver withholds it: it allows spoofing on a bridge.
+    if !config.privileged && !covers(&add, NET_RAW) && !covers(&drop, NET_RAW) {
+        drop.push(NET_RAW.to_owned());
+    }
     // Podman refuses a name that is in both lists. Docker adds it.
     drop.retain(|name| !add.contains(name));
     Ok((add, drop))
@@ -263,6 +268,16 @@ mod tests {
         let config = json!({ "cap_drop": ["all"], "cap_add": ["chown"] });
         let limits = body(config, json!({})).unwrap()["HostConfig"].take();
         assert_eq!([&limits["CapDrop"], &limits["CapAdd"]], [&json!(["ALL"]), &json!(["CHOWN"])]);
+    }
+
+    #[test]
+    fn raw_sockets_are_withheld_unless_added() {
+        let dropped = |config| {
+            let settings = json!({ "allow_caps": ["net_raw"] });
+            body(config, settings).unwrap()["HostConfig"]["CapDrop"].take()
+        };
+        assert_eq!(dropped(json!({})), json!(["NET_RAW"]));
+        assert_eq!(dropped(json!({ "cap_add": ["net_raw"] })), json!([]));
     }
 
     #[test]
