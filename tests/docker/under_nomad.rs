@@ -31,6 +31,9 @@ fn a_job_runs_and_outlives_the_plugin(kind: Kind) {
     nomad.wait_for_event("app", "reattached");
     assert_eq!(text(&engine.only_container()["Id"]), before["Id"]);
 
+    nomad.cli(&["alloc", "restart", alloc.id()]).ok();
+    nomad.wait_for_log(&alloc, &[], "ready\nnoted\nready\n");
+
     nomad.cli(&["alloc", "signal", "-s", "SIGHUP", alloc.id()]).ok();
     assert_eq!(nomad.wait_for_end("app").exit_code(), Some(42));
     nomad.wait_for_log(&alloc, &[], "goodbye\n");

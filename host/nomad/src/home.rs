@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::outline::Outline;
 
@@ -68,11 +69,12 @@ impl Home {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
-        let manifest: Manifest = serde_json::from_slice(&bytes).with_context(|| {
-            format!("{} is damaged. Delete it, and restart Nomad", path.display())
-        })?;
-        ensure!(manifest.format <= FORMAT, "{} is from a later Outrigger", path.display());
-        Ok(Some(manifest))
+        let json: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let is_later = json["format"].as_u64().is_some_and(|format| format > FORMAT.into());
+        ensure!(!is_later, "{} is from a later Outrigger", path.display());
+        // The store has what it takes to write it again, and a refusal would cost running tasks.
+        let warn = |_| tracing::warn!("{} is damaged, and will be replaced", path.display());
+        Ok(serde_json::from_value(json).map_err(warn).ok())
     }
 
     pub fn save_manifest(&self, manifest: &Manifest) -> Result<()> {
@@ -90,5 +92,22 @@ impl Home {
             File::open(&self.0)?.sync_all()
         };
         write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_manifest_counts_as_none_and_a_later_one_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home::of(dir.path());
+        for damaged in ["", "[1]", r#"{"format": 1, "dri"#, r#"{"format": 1}"#] {
+            home.publish(&home.manifest_path(), damaged.as_bytes()).unwrap();
+            assert_eq!(home.manifest().unwrap(), None, "{damaged}");
+        }
+        home.publish(&home.manifest_path(), br#"{"format": 2}"#).unwrap();
+        assert!(home.manifest().unwrap_err().to_string().contains("later Outrigger"));
     }
 }

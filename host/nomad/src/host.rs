@@ -202,7 +202,7 @@ impl Host {
         Ok(Runner::open(config, loader.clone()).await?)
     }
 
-    /// Nomad has just started, and has read no schema yet, so any change of schema will do.
+    /// Any change of schema is taken: `install` is the way to make one, on a drained node.
     async fn take_installed_build(&self, runner: &Runner) -> Result<()> {
         let path = self.home.installed_build();
         if !path.exists() {

@@ -123,8 +123,10 @@ pub async fn destroy(host: &Host, task_id: &str) -> Result<(), Status> {
     attendance.conclude().await;
     host.relay.forget(&attempt.id);
     host.untidy.notify_one();
-    match status.is_finished() {
-        true => Ok(()),
-        false => Err(failure(format!("the task is leaked. Left: {}", status.leftovers.join(", ")))),
+    if !status.is_finished() {
+        return Err(failure(format!("the task is leaked. Left: {}", status.leftovers.join(", "))));
     }
+    // This lets go of the log pipes. A restart that found them held would get no new reader.
+    let _the_runner_reports_it = runner.keepers().task(&attempt.id, &attempt.spec).remove().await;
+    Ok(())
 }

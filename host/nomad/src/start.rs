@@ -46,7 +46,7 @@ async fn start_anew(
     number: u8,
 ) -> Result<(), Status> {
     let outline = host.outline().await.map_err(recoverable_failure)?;
-    let spec = task_config::to_spec(task, &host.name, &outline.task_schema)
+    let spec = task_config::to_spec(task, &host.name, &outline)
         .map_err(|error| failure(format!("{error:#}")))?;
     end_earlier_copies(host, runner, &spec).await?;
     await_empty_cgroups(&spec).await?;

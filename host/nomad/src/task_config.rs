@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use outrigger_model::TaskSpec;
 use outrigger_model::task::{Enclosure, INHERITED_ENV, Logs, Mount, Port, Resources};
-use outrigger_model::{Schema, TaskSpec};
 use sha2::{Digest, Sha256};
 
+use crate::outline::Outline;
 use crate::values;
 use crate::wire::driver::{TaskConfig, task_config};
 
@@ -20,11 +21,11 @@ pub fn id_prefix(task_id: &str) -> String {
     format!("{:0<8}-{:.16x}-", alloc.to_ascii_lowercase(), Sha256::digest(task_id))
 }
 
-pub fn to_spec(task: &TaskConfig, driver: &str, schema: &Schema) -> Result<TaskSpec> {
+pub fn to_spec(task: &TaskConfig, driver: &str, outline: &Outline) -> Result<TaskSpec> {
     if let Some(device) = task.devices.first() {
         bail!("the task has the device {}, and Outrigger's drivers take none", device.host_path);
     }
-    let config = values::decode_block(&task.msgpack_driver_config, schema.root())
+    let config = values::decode_block(&task.msgpack_driver_config, outline.task_schema.root())
         .context("cannot read the task's config")?;
     let resources = task.resources.clone().unwrap_or_default();
     let limits = resources.linux_resources.unwrap_or_default();
@@ -34,12 +35,14 @@ pub fn to_spec(task: &TaskConfig, driver: &str, schema: &Schema) -> Result<TaskS
     enclosure.network_namespace =
         task.network_isolation_spec.as_ref().and_then(|it| given(&it.path)).map(PathBuf::from);
     let pipe = |path| PathBuf::from(given(path).unwrap_or("/dev/null"));
+    // Nomad gives a task in an image none of its own variables.
+    let of_agent = |name: &str| std::env::var(name).ok().filter(|_| !outline.image_fs);
     Ok(TaskSpec {
         job: task.env.get("NOMAD_JOB_PARENT_ID").unwrap_or(&task.job_id).clone(),
         group: task.task_group_name.clone(),
         alloc: task.alloc_id.clone(),
         index: task.env.get("NOMAD_ALLOC_INDEX").and_then(|it| it.parse().ok()).unwrap_or(0),
-        env: without_agents_env(&task.env, |name| std::env::var(name).ok()),
+        env: without_agents_env(&task.env, of_agent),
         user: given(&task.user).map(str::to_owned),
         resources: Resources {
             cpu_mhz: limits.cpu_shares.try_into().unwrap_or_default(),

@@ -22,7 +22,7 @@ pub enum Command {
     /// in the default one. Nothing is granted by default, even to a built-in driver.
     #[command(after_help = examples!(
         "nomad install mine.wasm --plugin-dir /opt/nomad/plugins --allow-spawn '/opt/app/*' \
-         --allow-user app > /etc/nomad.d/mine.hcl",
+         --allow-user app > mine.hcl && mv mine.hcl /etc/nomad.d/",
     ))]
     Install(Install),
 }
