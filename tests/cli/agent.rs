@@ -74,6 +74,19 @@ fn a_bad_configuration_is_shown_at_its_line() {
 }
 
 #[test]
+fn a_driver_block_that_has_no_effect_is_warned_of() {
+    let mut node = node_with_agent();
+    node.load_driver("unruly", &[]);
+    node.configure("driver \"unruly\" {}\ndriver \"raw_exce\" {}\ndriver \"docker\" {}");
+    node.bounce();
+    let log = node.end_agent(Signal::TERM).says("driver unruly has the grants that it was loaded");
+    assert_eq!(
+        log.says("\"raw_exce\", which is not loaded").stderr.matches("configuration").count(),
+        2
+    );
+}
+
+#[test]
 fn the_log_can_be_json_and_holds_no_secret_at_any_level() {
     let mut node = node!();
     node.set_env("OUTRIGGER_LOG", "info,outrigger=trace");

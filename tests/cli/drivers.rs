@@ -116,7 +116,9 @@ fn a_swap_reports_each_task_and_a_refusal_names_the_vetoes() {
 
     node.cli(&["driver", "swap", "unruly", &good]).ok().prints(id(&task)).prints("reattached");
     assert_eq!((&inspect()["version"], &inspect()["grants"]), (&json!("2.0.0"), &before["grants"]));
-    node.cli(&["driver", "swap", "unruly", &good, "--allow-spawn", "/opt/*"]).ok();
+    node.cli(&["driver", "swap", "unruly", &good, "--allow-spawn", "/opt/*"])
+        .ok()
+        .says("it loses allow_user");
     assert_eq!(inspect()["grants"]["allow_spawn"], json!(["/opt/*"]));
     assert!(process.is_alive());
 }

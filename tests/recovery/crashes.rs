@@ -133,6 +133,7 @@ fn every_operation_works_after_a_bounce_and_after_a_driver_crash() {
             .exits(5)
             .prints("in");
         assert_eq!(status(node, &task)["pid"], process.pid);
+        assert!(node.json(&["task", "stats", id(&task)])["memory_bytes"].as_u64() > Some(0));
     };
     node.bounce();
     operate(&node, "ready\nusr1\n");

@@ -136,6 +136,17 @@ fn an_outage_leaks_and_then_reattaches_by_itself() {
 }
 
 #[test]
+fn a_process_that_ends_in_an_outage_is_no_longer_a_leftover() {
+    let node = agent(SHORT_CALLS);
+    let (task, process) = launch_unruly(&node, "app", &[("recover", "unavailable")]);
+    node.cli(&["driver", "crash", "unruly"]).ok();
+    let names_it = |task: &Value| task["leftovers"].to_string().contains("(pid ");
+    assert!(names_it(&status(&node, &task)));
+    process.signal(FINISH);
+    assert_eq!(node.wait_for_task("app", |task| !names_it(task))["state"], "leaked");
+}
+
+#[test]
 fn a_driver_that_no_longer_loads_leaks_until_it_is_swapped() {
     let mut node = agent("");
     let (task, process) = launch_unruly(&node, "app", &[]);

@@ -2,12 +2,16 @@
 
 use std::os::unix::process::CommandExt;
 
-use outrigger_test_support::{Job, Task, node, wait};
+use outrigger_test_support::{Job, Signal, Task, node, wait};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::workload::*;
 
 const RUNNING: &str = "outrigger_tasks{state=\"running\"}";
+
+fn has_few_threads(agent: u32) -> bool {
+    count_in_proc(agent, "task") < 2 * std::thread::available_parallelism().unwrap().get() + 16
+}
 
 #[test]
 fn a_thousand_idle_tasks_hold_no_instance_and_no_thread() {
@@ -30,11 +34,8 @@ fn a_thousand_idle_tasks_hold_no_instance_and_no_thread() {
         wait::until("more tasks", || metric(&node, RUNNING) >= 100 * hundreds);
     }
     wait::until("every workload", || node.read("limits") == "256\n".repeat(1000));
-    let is_idle = |agent: u32| {
-        let cores = std::thread::available_parallelism().unwrap().get();
-        metric(&node, "outrigger_driver_instances") == 0
-            && count_in_proc(agent, "task") < 2 * cores + 16
-    };
+    let is_idle =
+        |agent| metric(&node, "outrigger_driver_instances") == 0 && has_few_threads(agent);
     wait::until("an idle agent", || is_idle(agent.pid()));
 
     drop(agent);
@@ -53,7 +54,7 @@ fn hundreds_of_quick_restarts_leave_nothing_behind() {
     let mut node = agent("history_limit = 2");
     let pid = node.agent().pid();
     let held_after = |name: &str, restarts: u32| {
-        let task = Task::shell(&format!("echo >> {}; exit 1", node.file(name)));
+        let task = Task::shell(&format!("echo | tee -a {}; exit 1", node.file(name)));
         node.submit(&Job::batch(name, task).restart(&format!(
             "attempts = {restarts}\ndelay = \"1ms\"\ninterval = \"24h\"\nmode = \"fail\""
         )));
@@ -71,4 +72,8 @@ fn hundreds_of_quick_restarts_leave_nothing_behind() {
     let entries = |dir: &str| std::fs::read_dir(node.data_dir.join(dir)).unwrap().count();
     wait::until("only the history's files", || (entries("logs"), entries("keeper")) == (4, 0));
     assert!(node.events(Some("many")).len() < 30);
+    wait::until("an idle agent", || has_few_threads(pid));
+    assert_eq!(node.end_agent(Signal::TERM).status, 0);
+    let stored = node.data_dir.join("store.db").metadata().unwrap().len();
+    assert!(stored < 300_000, "{stored} bytes: a task takes over 1,000");
 }

@@ -111,6 +111,8 @@ impl Agent {
     /// Returns once the stop is durable: with its evaluation, unless the job was stopped before.
     pub async fn stop(&self, job: &str, request: StopJob) -> Result<Option<String>, AgentError> {
         let job = job.to_owned();
+        // This may be the job that is filling the disk.
+        self.runner().store().make_room();
         self.request(move |pass| pass.stop(&job, &request)).await
     }
 

@@ -5,6 +5,8 @@ use outrigger_model::job::{JobError, Task};
 use outrigger_model::plan::Desired;
 use outrigger_store::Db;
 
+const MISFITS_SHOWN: usize = 10;
+
 /// Refuses a build that rejects a config that is still to be run and that the old build takes.
 pub(crate) fn stored_jobs_still_fit(
     db: &Db<'_>,
@@ -14,6 +16,7 @@ pub(crate) fn stored_jobs_still_fit(
 ) -> Result<(), String> {
     let fitted =
         |task: &Task| old.is_some_and(|old| old.task_schema.check_unresolved(&task.config).is_ok());
+    let mut misfits = Vec::new();
     for name in db.job_names().map_err(|error| error.to_string())? {
         let stored = db.job(&name).map_err(|error| error.to_string())?;
         let is_live = db.has_live_allocation(&name).map_err(|error| error.to_string())?;
@@ -21,12 +24,17 @@ pub(crate) fn stored_jobs_still_fit(
             stored.filter(|it| it.desired == Desired::Run && (is_live || it.next_launch.is_some()));
         for group in has_work.iter().flat_map(|it| &it.job.groups) {
             for task in group.tasks.iter().filter(|task| task.driver == driver && fitted(task)) {
-                new.task_schema.check_unresolved(&task.config).map_err(|mismatch| {
+                if let Err(mismatch) = new.task_schema.check_unresolved(&task.config) {
                     let error = JobError::in_config(&group.name, &task.name, mismatch);
-                    format!("the new build would not take job {name:?}: {error}")
-                })?;
+                    misfits.push(format!("job {name:?}: {error}"));
+                }
             }
         }
     }
-    Ok(())
+    if misfits.is_empty() {
+        return Ok(());
+    }
+    let more = if misfits.len() > MISFITS_SHOWN { "; and more" } else { "" };
+    misfits.truncate(MISFITS_SHOWN);
+    Err(format!("the new build would not take {}{more}", misfits.join("; nor ")))
 }

@@ -28,6 +28,19 @@ impl Grants {
         *self == Self::default()
     }
 
+    /// The names of the fields that grant something.
+    pub fn kinds(&self) -> Vec<&'static str> {
+        let counts = [
+            ("allow_spawn", self.allow_spawn.len()),
+            ("allow_user", self.allow_user.len()),
+            ("allow_read", self.allow_read.len()),
+            ("allow_write", self.allow_write.len()),
+            ("allow_http", self.allow_http.len()),
+            ("allow_socket", self.allow_socket.len()),
+        ];
+        counts.into_iter().filter_map(|(kind, count)| (count > 0).then_some(kind)).collect()
+    }
+
     /// A writable directory that holds `dir` or lies in it. `resolve` takes the links out of a path.
     pub fn writable_overlapping(
         &self,

@@ -82,12 +82,30 @@ impl DataDir {
         if dir.root.to_str().is_none() {
             return Err(Error::Invalid(format!("{} is not valid UTF-8", dir.root.display())));
         }
+        dir.refuse_strange_files()?;
         let lock = dir.lock()?;
         create(&dir.allocs(), PASSABLE)?;
         for private in [dir.logs(), dir.keeper_records(), dir.components()] {
             create(&private, PRIVATE)?;
         }
         Ok((dir, lock))
+    }
+
+    /// Without a store they are another program's, which pruning would delete, or they are of
+    /// tasks that a new store would run again.
+    fn refuse_strange_files(&self) -> Result<(), Error> {
+        let has_files = |dir: &PathBuf| fs::read_dir(dir).is_ok_and(|mut it| it.next().is_some());
+        let dirs = [self.keeper_records(), self.components(), self.logs(), self.allocs()];
+        match dirs.into_iter().find(has_files) {
+            Some(dir) if !self.store().exists() => Err(Error::Refused(format!(
+                "{} is missing, but {} is not empty. Nothing was changed. If tasks ran here, \
+                 restore the store from a backup, or end those that still run: each is the child \
+                 of an `outrigger-keeper` process. To start afresh, choose an empty data directory",
+                self.store().display(),
+                dir.display(),
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn lock(&self) -> Result<File, Error> {

@@ -140,9 +140,31 @@ impl Inner {
                 self.store.write(move |tx| tx.put_driver(&record)).await?;
             }
         }
+        self.warn_of_idle_configuration(&records);
         let slots = records.into_iter().map(|it| self.add_slot(it, Readiness::Loading)).collect();
         self.prune_components();
         Ok(slots)
+    }
+
+    /// An operator who narrows a driver's grants has to learn if that has no effect.
+    fn warn_of_idle_configuration(&self, records: &[DriverRecord]) {
+        for (name, block) in &self.config.drivers {
+            let Some(record) = records.iter().find(|record| record.name == *name) else {
+                tracing::warn!("the configuration names driver {name:?}, which is not loaded");
+                continue;
+            };
+            let DriverOptions { grants, settings } = &record.options;
+            let overridden = [
+                ("grants", grants.is_some() && *grants != block.grants),
+                ("settings", settings.is_some() && block.settings.is_some()),
+            ];
+            for (part, _) in overridden.into_iter().filter(|(_, is)| *is) {
+                tracing::warn!(
+                    "driver {name} has the {part} that it was loaded or swapped with, not those \
+                     of the configuration. Swap it to change them"
+                );
+            }
+        }
     }
 
     /// Loads a restored driver in the background, then keeps it up.

@@ -94,14 +94,24 @@ impl Runner {
             closing: CancellationToken::new(),
             lock: Mutex::new(Some(lock)),
         });
-        inner.clear_stale_records(&attempts).await?;
         let observer = Arc::downgrade(&inner);
         inner.store.observe(move |changes| {
             if let Some(inner) = observer.upgrade() {
                 inner.apply(changes);
             }
         });
-        let slots = inner.restore_drivers().await?;
+        let restore = async {
+            inner.clear_stale_records(&attempts).await?;
+            inner.restore_drivers().await
+        };
+        let slots = match restore.await {
+            Ok(slots) => slots,
+            Err(error) => {
+                // A write-ahead log that stayed would be applied to a restored store.
+                inner.release().await;
+                return Err(error);
+            }
+        };
         let outcomes: Vec<_> = attempts.into_iter().map(|it| inner.supervise(it)).collect();
         // Only now, so that no sweep takes a live task for a stray and no swap misses one.
         slots.into_iter().for_each(|slot| inner.bring_up(slot));
@@ -258,7 +268,7 @@ impl Inner {
     /// show a live process, the store has lost it, and running its job again would double it.
     async fn clear_stale_records(&self, unfinished: &[Attempt]) -> Result<(), Error> {
         let known: std::collections::HashSet<&str> = unfinished.iter().map(|it| &*it.id).collect();
-        let mut unknown = Vec::new();
+        let (mut stale, mut unknown) = (Vec::new(), Vec::new());
         for id in self.keepers.recorded_ids()?.into_iter().filter(|id| !known.contains(&**id)) {
             let stored = self.store.read({
                 let id = id.clone();
@@ -274,18 +284,22 @@ impl Inner {
             let processes = self.keepers.task(&id, &attempt.spec);
             let task = Task::new(attempt, processes, self.store.clone());
             match task.census().await.map(|census| census.pid()) {
-                Ok(None) => remove_records(&task).await,
+                Ok(None) => stale.push(task),
                 _ if was_stored => {}
                 Ok(Some(pid)) => unknown.push(format!("{id} (pid {pid})")),
                 Err(error) => unknown.push(format!("{id} ({error})")),
             }
         }
+        // Only now: the right store, once restored, needs the exits in these records.
         if unknown.is_empty() {
+            for task in &stale {
+                remove_records(task).await;
+            }
             return Ok(());
         }
         Err(Error::Refused(format!(
-            "{} does not know of these running tasks: {}. It may have been deleted or replaced. \
-             Restore it from a backup, or end those processes, then start again",
+            "{} does not know of these running tasks: {}. It may have been replaced. \
+             Restore a later backup, or end those processes, then start again",
             self.data_dir.store().display(),
             unknown.join(", "),
         )))

@@ -104,14 +104,16 @@ impl Task {
         })
     }
 
-    /// Stores what must not be lost. On a full disk it waits for space.
+    /// Stores what must not be lost. On a full disk it draws on the reserve, then waits for space.
     pub(crate) async fn record(
         &self,
         change: impl FnOnce(&mut Status) + Clone + Send + 'static,
         events: Vec<Event>,
     ) {
         let (mut backoff, mut last_error) = (Backoff::brisk(), None);
-        while let Err(error) = self.write(change.clone(), events.clone()).await {
+        loop {
+            self.store.make_room();
+            let Err(error) = self.write(change.clone(), events.clone()).await else { return };
             if last_error.as_ref() != Some(&error) {
                 tracing::error!(task = self.id, "cannot store the task's state yet: {error}");
             }
@@ -189,5 +191,13 @@ impl Census {
 
     pub fn leftovers(&self) -> Vec<String> {
         self.running().map(|(name, pid)| format!("process {name} (pid {pid})")).collect()
+    }
+
+    /// Whether `leftover` names one of its processes that has since ended.
+    pub fn has_seen_end(&self, leftover: &str) -> bool {
+        self.0.iter().any(|(name, state)| {
+            matches!(state, ProcessState::Exited(_))
+                && leftover.starts_with(&format!("process {name} (pid "))
+        })
     }
 }

@@ -10,6 +10,7 @@ mod evaluations;
 mod events;
 mod jobs;
 mod open;
+mod reserve;
 mod tasks;
 mod transaction;
 mod trash;

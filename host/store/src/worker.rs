@@ -3,11 +3,12 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use crate::reserve::Reserve;
 use crate::{Changes, Db, Durability, StoreError, Tx};
 
 /// Bounds how long the first write of a batch waits for the rest.
@@ -16,6 +17,8 @@ const MAX_BATCH: usize = 256;
 #[derive(Clone)]
 pub struct Store {
     requests: mpsc::Sender<Request>,
+    /// `None` if the disk was too full even to name it.
+    reserve: Option<Arc<Reserve>>,
 }
 
 enum Request {
@@ -34,7 +37,15 @@ impl Store {
         let connection = crate::open::open(path, durability)?;
         let (requests, queue) = mpsc::channel();
         std::thread::Builder::new().name("store".into()).spawn(|| serve(connection, queue))?;
-        Ok(Self { requests })
+        let reserve = Reserve::open(&path.with_extension("reserve")).ok().map(Arc::new);
+        let store = Self { requests, reserve };
+        store.make_room();
+        Ok(store)
+    }
+
+    /// Call it before a write that should succeed on a full disk too. There is room for a few.
+    pub fn make_room(&self) {
+        let _the_write_reports_it = self.reserve.as_ref().map(|reserve| reserve.adjust());
     }
 
     /// Runs `change` in a transaction. All of it is durable when the future gives `Ok`, and none

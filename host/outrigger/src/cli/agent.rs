@@ -54,7 +54,7 @@ async fn serve(
     let agent = Agent::start(runner.clone(), config).await.context("cannot start the agent")?;
     let server = Api::of_agent(agent.clone()).serve()?;
     let (version, socket) = (env!("CARGO_PKG_VERSION"), runner.data_dir().socket());
-    tracing::info!(version, ?socket, "the agent is ready");
+    tracing::info!(version, socket = %socket.display(), "the agent is ready");
     for limit in runner.keepers().not_enforced() {
         tracing::warn!("not enforced: {limit}");
     }

@@ -90,10 +90,11 @@ async fn register(client: &Client, file: &JobFile, format: Format) -> Result<()>
     let submission = Submission { parsed: Some(file.job().clone()), ..Submission::default() };
     let doing = "Waiting for the agent, which may be compiling a driver";
     let answer = progress::during(doing, client.post("/v1/jobs", &submission)).await;
-    let registration: Registration = answer.map_err(|error| match error.downcast_ref() {
+    let mut registration: Registration = answer.map_err(|error| match error.downcast_ref() {
         Some(Refusal(ErrorBody { in_job: Some(in_job), .. })) => file.locate(in_job).into(),
         _ => error,
     })?;
+    registration.warning = file.warning();
     if let Some(missing) = &registration.missing_driver {
         output::warn(format_args!(
             "the job waits until its driver is loaded: {}",

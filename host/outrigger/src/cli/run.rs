@@ -19,7 +19,7 @@ use outrigger_model::State;
 use outrigger_model::driver::Health;
 use outrigger_model::grants::DriverOptions;
 use outrigger_model::job::Job;
-use outrigger_model::task::Logs;
+use outrigger_model::task::{Logs, Resources};
 use outrigger_model::text::escape;
 use outrigger_runner::{Config, Remains, Runner};
 
@@ -57,8 +57,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.file.read()?;
     let mut config = agent::read_config(args.config.as_deref())?;
     config.history_limit = config.history_limit.max(MIN_HISTORY);
-    // The narrator tells the events. That leaves what a driver itself writes to stderr.
-    logging::start(LogFormat::Text, "off,outrigger_sandbox=warn,outrigger_sandbox::output=info");
+    // The narrator tells the events. That leaves errors, and what a driver writes to stderr.
+    logging::start(LogFormat::Text, "error,outrigger_sandbox=warn,outrigger_sandbox::output=info");
     runtime::host(async {
         let mut interrupts = Interrupts::catch()?;
         let options = args.grants.into_options();
@@ -109,6 +109,12 @@ async fn run_job(
     tokio::select! {
         ready = await_drivers(runner, file.job()) => ready?,
         signal = interrupts.next() => bail!("interrupted by {signal} before the job started"),
+    }
+    let mut tasks = file.job().groups.iter().flat_map(|group| &group.tasks);
+    if tasks.any(|task| task.resources != Resources::default()) {
+        for limit in runner.keepers().not_enforced() {
+            output::warn(format_args!("not enforced: {limit}"));
+        }
     }
     let job = with_room_for_logs(file.job().clone());
     let name = job.name.clone();

@@ -18,7 +18,9 @@ impl Supervisor {
         let census = self.task.census().await.unwrap_or_default();
         let was_leaked = status.state == State::Leaked;
         let leftovers = if was_leaked && things.is_empty() && leak == Leak::Outage {
-            status.leftovers.clone()
+            let mut known = status.leftovers.clone();
+            known.retain(|leftover| !census.has_seen_end(leftover));
+            if known.is_empty() { self.leftovers(known, &census) } else { known }
         } else {
             self.leftovers(things, &census)
         };

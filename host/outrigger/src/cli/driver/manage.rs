@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use outrigger_agent::api::wire::{
-    self, Base64, Driver, Finding, LoadRequest, ProbedTask, SwapRequest, SwapResult, Task,
+    self, Base64, Driver, DriverDetails, Finding, LoadRequest, ProbedTask, SwapRequest, SwapResult,
+    Task,
 };
-use outrigger_model::grants::DriverOptions;
+use outrigger_model::grants::{DriverOptions, Grants};
 use outrigger_model::text::escape;
 use outrigger_runner::Component;
 
@@ -73,6 +74,9 @@ impl Swap {
     pub async fn run(self, client: &Client) -> Result<()> {
         let Self { name, file, dry_run, format, grants } = self;
         let DriverOptions { grants, settings } = grants.into_options();
+        if let Some(grants) = &grants {
+            warn_of_lost_grants(client, &name, grants).await;
+        }
         let request = SwapRequest { component: read(&file)?, dry_run, grants, settings };
         let (route, file) = (format!("{}/swap", route(&name)), file.display());
         let doing = format!("Compiling {file} and asking it about each task");
@@ -91,6 +95,18 @@ impl Swap {
             );
         }
         Ok(())
+    }
+}
+
+/// One grant flag replaces all of the grants, which would show only at the next start.
+async fn warn_of_lost_grants(client: &Client, name: &str, given: &Grants) {
+    // If this fails so does the swap, which says why.
+    let Ok(DriverDetails { grants: before, .. }) = client.get(&route(name)).await else { return };
+    let kept = given.kinds();
+    let lost: Vec<_> = before.kinds().into_iter().filter(|kind| !kept.contains(kind)).collect();
+    if !lost.is_empty() {
+        let lost = lost.join(", ");
+        output::warn(format_args!("these flags replace all of its grants, so it loses {lost}"));
     }
 }
 

@@ -34,9 +34,7 @@ fn story(task: &Task) -> Vec<String> {
         },
         (State::Starting, ..) => "is being started by its driver".to_owned(),
         (State::Running, ..) => "is running".to_owned(),
-        (State::Leaked, ..) => {
-            "is leaked: its driver could neither reattach it nor remove it".to_owned()
-        }
+        (State::Leaked, ..) => "is leaked: its driver cannot account for it".to_owned(),
         (State::Ended, Some(exit), _) => format!("ended with {}", Exit::from(exit)),
         (State::Ended, None, Some(error)) => format!("did not start: {error}"),
         (State::Ended, None, None) => "never started".to_owned(),
@@ -74,7 +72,7 @@ fn facts(task: &Task) -> String {
 
 fn advice(Task { id, driver, .. }: &Task) -> String {
     let steps = [
-        ("If the driver's service is down, restore it:", "the agent keeps trying".to_owned()),
+        ("If the driver's service is down, restore it:", "the agent then asks again".to_owned()),
         (
             "To keep the task, swap in a fixed driver:",
             format!("outrigger driver swap {driver} FILE.wasm"),
