@@ -17,6 +17,7 @@ fn a_bad_installation_is_explained_and_harms_no_task() {
     client.start();
     assert_ne!(client.wait_for_end().status, 0);
     assert!(client.log().contains("allow_spawn \"bin/sh\" is neither an absolute path nor"));
+    wait::until("the refused plugin to end", || nomad.node.processes().is_empty());
     client.configure("wasm", &block);
 
     for name in ["missing", "broken", "misspelt"] {

@@ -31,6 +31,7 @@ const COOKIE: &str = "NOMAD_PLUGIN_MAGIC_COOKIE";
 const API_VERSION: &str = "v0.1.0";
 /// A task's config and environment come in one message.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const LINGER_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 /// The parts that live in other crates.
 #[derive(Clone, Copy)]
@@ -137,6 +138,12 @@ impl BasePlugin for Plugin {
 
     async fn set_config(&self, request: Request<SetConfigRequest>) -> Result<Response<()>, Status> {
         self.configure(request.into_inner()).map(Response::new).map_err(|error| {
+            // Nomad exits on this answer, and leaves the plugin running.
+            let exit = self.exit.clone().drop_guard();
+            tokio::spawn(async move {
+                tokio::time::sleep(LINGER_AFTER_REFUSAL).await;
+                drop(exit);
+            });
             failure(format!("the block of plugin \"{EXECUTABLE_PREFIX}{}\": {error:#}", self.name))
         })
     }

@@ -74,12 +74,15 @@ fn unhealthy(why: String) -> NodeReport {
 
 /// Returns whether it differs from the last one.
 fn publish(host: &Inner, slot: &Slot, report: NodeReport) -> bool {
-    let health = report.health.to_string();
     let changed = slot.state.send_if_modified(|state| {
         state.report.replace(report.clone()).is_none_or(|earlier| earlier != report)
     });
     if changed {
-        tracing::info!(driver = slot.name, "the driver is {}", text::escape(&health));
+        let news = format!("the driver is {}", text::escape(&report.health.to_string()));
+        match report.health {
+            Health::Unhealthy(_) => tracing::error!(driver = slot.name, "{news}"),
+            Health::Healthy | Health::Undetected(_) => tracing::info!(driver = slot.name, "{news}"),
+        }
         host.driver_changes.send_replace(());
     }
     changed

@@ -32,6 +32,9 @@ use super::local_drivers::LocalDrivers;
 use super::logging::{self, LogFormat};
 use super::{NO_STATUS, agent, output, runtime, words};
 
+/// The narrator tells the events. That leaves a store that fails, and a driver's own stderr.
+const LOG_FILTER: &str =
+    "off,outrigger_runner::task=error,outrigger_sandbox=warn,outrigger_sandbox::output=info";
 /// Enough that an attempt's log is not pruned before it has been streamed.
 const MIN_HISTORY: usize = 100;
 /// A task's log is the buffer between it and a slow reader, so it gets at least this much room.
@@ -57,8 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let file = args.file.read()?;
     let mut config = agent::read_config(args.config.as_deref())?;
     config.history_limit = config.history_limit.max(MIN_HISTORY);
-    // The narrator tells the events. That leaves errors, and what a driver writes to stderr.
-    logging::start(LogFormat::Text, "error,outrigger_sandbox=warn,outrigger_sandbox::output=info");
+    logging::start(LogFormat::Text, LOG_FILTER);
     runtime::host(async {
         let mut interrupts = Interrupts::catch()?;
         let options = args.grants.into_options();
