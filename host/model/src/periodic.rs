@@ -11,6 +11,17 @@ use crate::text;
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
+/// Nomad's calendar ends here. It also bounds the search for a launch that never comes.
+const LAST_YEAR: i16 = 2099;
+
+const MONTHS: &str =
+    "january february march april may june july august september october november december";
+const WEEKDAYS: &str = "sunday monday tuesday wednesday thursday friday saturday";
+
+/// For each of the seven fields: the longest step that Nomad takes, and the names in full.
+const FIELDS: [(u32, &str); 7] =
+    [(59, ""), (59, ""), (23, ""), (31, ""), (12, MONTHS), (6, WEEKDAYS), (2099, "")];
+
 #[derive(Clone, Debug)]
 pub struct Schedule {
     crons: Vec<Cron>,
@@ -62,11 +73,17 @@ impl Schedule {
     /// As in Nomad, a launch is any instant at which the wall clock matches. A time that the
     /// clock skips has no launch, and one that it repeats has two.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
-        let mut from = whole_second(time)?.checked_add(SECOND).ok()?;
+        let from = whole_second(time)?.checked_add(SECOND).ok()?;
+        self.crons.iter().fold(None, |earliest, cron| {
+            self.first_launch(cron, from, earliest.unwrap_or(Timestamp::MAX)).or(earliest)
+        })
+    }
+
+    fn first_launch(&self, cron: &Cron, mut from: Timestamp, end: Timestamp) -> Option<Timestamp> {
         // Between two changes of offset the wall clock is steady, so search one stretch at a time.
-        loop {
+        while from < end {
             let offset = self.zone.to_offset(from);
-            let wall_clock = self.first_match(offset.to_datetime(from));
+            let wall_clock = first_match(cron, offset.to_datetime(from));
             let found = wall_clock.and_then(|wall_clock| offset.to_timestamp(wall_clock).ok());
             let change = self.zone.following(from).next();
             match (found, change) {
@@ -80,9 +97,10 @@ impl Schedule {
                 {
                     from = change.timestamp();
                 }
-                _ => return found,
+                _ => return found.filter(|found| *found < end),
             }
         }
+        None
     }
 
     pub fn upcoming(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
@@ -103,10 +121,10 @@ impl Schedule {
         }
         latest
     }
+}
 
-    fn first_match(&self, from: DateTime) -> Option<DateTime> {
-        self.crons.iter().filter_map(|cron| cron.find_next_occurrence(&from, true).ok()).min()
-    }
+fn first_match(cron: &Cron, from: DateTime) -> Option<DateTime> {
+    cron.find_next_occurrence(&from, true).ok().filter(|found| found.year() <= LAST_YEAR)
 }
 
 fn whole_second(time: Timestamp) -> Option<Timestamp> {
@@ -116,17 +134,30 @@ fn whole_second(time: Timestamp) -> Option<Timestamp> {
 fn parse_line(line: &str) -> Result<Cron, String> {
     // Most dialects read a sixth field as seconds. Nomad's reads it as the year.
     let full = match line.split_whitespace().count() {
-        6 => format!("0 {line}"),
-        5 | 7 => line.to_owned(),
+        5 | 6 => in_croners_dialect(&format!("0 {line}"))?,
+        7 => in_croners_dialect(line)?,
         1 if line.trim_start().starts_with('@') => line.to_owned(),
         fields => return Err(format!("expected 5 to 7 fields, found {fields}")),
     };
     let parser = CronParser::builder().sloppy_ranges(true).build();
     let cron = parser.parse(&full).map_err(|error| error.to_string())?;
-    match cron.find_next_occurrence(&DateTime::constant(1970, 1, 1, 0, 0, 0, 0), true) {
-        Ok(_) => Ok(cron),
-        Err(_) => Err("no date matches it".to_owned()),
+    match first_match(&cron, DateTime::constant(1970, 1, 1, 0, 0, 0, 0)) {
+        Some(_) => Ok(cron),
+        None => Err(format!("no date matches it from 1970 to {LAST_YEAR}")),
     }
+}
+
+/// `line` begins with seconds.
+fn in_croners_dialect(line: &str) -> Result<String, String> {
+    let fields = line.split_whitespace().zip(FIELDS).map(|(field, (longest, names))| {
+        let mut steps = field.split(',').filter_map(|it| it.split_once('/')?.1.parse::<u32>().ok());
+        if let Some(step) = steps.find(|step| *step > longest) {
+            return Err(format!("the step {step} is more than its field's {longest}"));
+        }
+        let abbreviate = |field: String, name: &str| field.replace(name, &name[..3]);
+        Ok(names.split_whitespace().fold(field.to_ascii_lowercase(), abbreviate))
+    });
+    Ok(fields.collect::<Result<Vec<_>, _>>()?.join(" "))
 }
 
 #[cfg(test)]
@@ -157,6 +188,8 @@ mod tests {
             ("*/15 * * * * * *", "2027-01-01T00:00:15", "2027-01-01T00:00:30"),
             ("5/20 * * * *", "2027-01-01T00:05", "2027-01-01T00:25"),
             ("0 0 1 jan-feb * 2030", "2030-01-01T00:00", "2030-02-01T00:00"),
+            ("0 0 * * Monday", "2027-01-04T00:00", "2027-01-11T00:00"),
+            ("0 0 1 january,JULY *", "2027-07-01T00:00", "2028-01-01T00:00"),
             ("@daily", "2027-01-02T00:00", "2027-01-03T00:00"),
             ("@weekly", "2027-01-03T00:00", "2027-01-10T00:00"),
             ("0 0 * * 7", "2027-01-03T00:00", "2027-01-10T00:00"),
@@ -183,6 +216,16 @@ mod tests {
         let once = schedule("0 0 1 1 * 2027", "Europe/Paris");
         assert_eq!(once.upcoming(at("2026-01-01T00:00")).count(), 1);
         assert_eq!(schedule("@hourly", "UTC").next_after(Timestamp::MAX), None);
+    }
+
+    #[test]
+    fn the_calendar_and_the_steps_end_where_nomads_do() {
+        assert_eq!(schedule("@yearly", "UTC").upcoming(at("2097-06-01T00:00")).count(), 2);
+        let always_skipped = schedule("30 2 * 3 0#2", "America/New_York");
+        assert_eq!(always_skipped.next_after(at("2027-01-01T00:00")), None);
+        for line in ["*/90 * * * *", "0 1,2-9/24 * * *", "*/60 * * * * * *", "0 0 1 1 * 2100"] {
+            assert!(Schedule::parse(&[line.into()], "UTC").is_err(), "{line}");
+        }
     }
 
     #[test]
