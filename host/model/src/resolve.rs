@@ -2,6 +2,7 @@
 
 mod env_file;
 mod environment;
+mod foresee;
 mod reference;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::Value;
 
 use self::environment::{Directories, Environment};
+pub(crate) use self::foresee::foresee;
 use self::reference::{Budget, expand};
 use crate::TaskSpec;
 use crate::job::{Group, Job, Task, Template, TemplatePart, TemplateUse};
@@ -29,6 +31,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether `reference` is one that some nodes have and others lack.
+    pub fn may_have(reference: &str) -> bool {
+        reference.starts_with("attr.") || reference.starts_with("meta.")
+    }
+
     /// Where a cluster would place the node, the values are those of an unconfigured Nomad.
     fn get(&self, reference: &str) -> Option<&str> {
         match reference.split_once('.')? {

@@ -320,3 +320,25 @@ fn an_error_cannot_drive_the_terminal_or_flood_it() {
     assert!(!error.contains(['\u{1b}', '\u{202e}']) && error.len() < 2000, "{error}");
     assert!(error.contains("kill_signal = \"\\u{1b}[2J\\u{202e}\""), "{error}");
 }
+
+#[test]
+fn what_no_node_could_resolve_is_refused() {
+    let env_file =
+        |data: &str| format!("template {{\ndestination = \"local/e\"\nenv = true\n{data}\n}}\n");
+    assert_all_refused(
+        in_task,
+        &[
+            (
+                "config {\nargs = [\n\"${meta.any}\",\n»\"${NOMAD_TASK_DRI}\",\n]\n}",
+                "is not set",
+                "${NOMAD_TASK_DIR}?",
+            ),
+            ("config {\n»a = \"${NOMAD_PORT_http}\"\n}", "is not set", ""),
+            (&env_file("»data = \"A B\""), "line 1 of the template", "KEY=value"),
+        ],
+    );
+    for data in [r#"NOMAD_X=\"{{ env \"meta.x\" }}\""#, r#"{{ env \"meta.lines\" }}"#] {
+        let config = "config {\na = \"${NOMAD_X} ${attr.any} ${UNKNOWN}\"\n}";
+        parse(in_task(&(env_file(&format!("data = \"{data}\"")) + config))).unwrap();
+    }
+}

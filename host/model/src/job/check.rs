@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Constraint, Group, Job, JobKind, Operator, PortRequest, Task};
@@ -85,7 +86,19 @@ impl Job {
         if self.groups.iter().map(tasks).sum::<u64>() > MAX_TASKS {
             return Err(place.error(&[], format!("a job can run at most {MAX_TASKS} tasks")));
         }
-        self.check_constraints()
+        self.check_constraints()?;
+        resolve::foresee(self)
+    }
+
+    /// Refuses a schedule that has no launch after `now`.
+    pub fn check_schedule(&self, now: Timestamp) -> Checked {
+        let schedule = self.periodic.as_ref().and_then(|periodic| periodic.schedule().ok());
+        if schedule.is_some_and(|schedule| schedule.next_after(now).is_none()) {
+            let error = Place::default()
+                .error(&["periodic", "crons"], "the schedule has no launch to come");
+            return Err(error.hint("its times are all past, or are skipped by daylight saving"));
+        }
+        Ok(())
     }
 
     fn check_constraints(&self) -> Checked {

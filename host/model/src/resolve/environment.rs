@@ -29,6 +29,9 @@ impl Directories {
 pub(super) struct Environment<'a> {
     node: &'a Node,
     variables: BTreeMap<String, String>,
+    /// What describes the agent's user, for a task with another. That user's values take their
+    /// place only as the process starts, so no reference may see these.
+    provisional: BTreeMap<String, String>,
 }
 
 impl<'a> Environment<'a> {
@@ -40,10 +43,14 @@ impl<'a> Environment<'a> {
         on_host: &Directories,
         budget: &mut Budget,
     ) -> Result<Self, ResolveError> {
-        let mut environment = Self { node: site.node, variables: BTreeMap::new() };
+        let (variables, provisional) = Default::default();
+        let mut environment = Self { node: site.node, variables, provisional };
         match site.filesystem {
             Filesystem::Host => {
-                environment.extend(site.inherited.clone());
+                (environment.provisional, environment.variables) =
+                    site.inherited.clone().into_iter().partition(|(name, _)| {
+                        task.user.is_some() && matches!(name.as_str(), "HOME" | "USER")
+                    });
                 environment.extend(on_host.0.clone());
             }
             Filesystem::Image => environment.extend(Directories::new("/".as_ref(), "/".as_ref()).0),
@@ -71,17 +78,23 @@ impl<'a> Environment<'a> {
         self.node.get(name).or_else(variable)
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.variables.keys().map(String::as_str)
+    }
+
     pub fn extend<K: Into<String>>(&mut self, variables: impl IntoIterator<Item = (K, String)>) {
         self.variables.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
     }
 
     pub fn finish(self) -> Result<BTreeMap<String, String>, ResolveError> {
+        let mut variables = self.provisional;
+        variables.extend(self.variables);
         let unfit = |(name, value): &(&String, &String)| {
             name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
         };
-        match self.variables.iter().find(unfit) {
+        match variables.iter().find(unfit) {
             Some((name, _)) => Err(ResolveError::Variable(name.clone())),
-            None => Ok(self.variables),
+            None => Ok(variables),
         }
     }
 

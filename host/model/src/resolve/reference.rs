@@ -27,8 +27,13 @@ impl Default for Budget {
 }
 
 impl Budget {
+    pub fn spend(&mut self, bytes: usize) -> Result<(), ResolveError> {
+        self.0 = self.0.checked_sub(bytes).ok_or(ResolveError::TooLarge)?;
+        Ok(())
+    }
+
     pub fn append(&mut self, to: &mut String, text: &str) -> Result<(), ResolveError> {
-        self.0 = self.0.checked_sub(text.len()).ok_or(ResolveError::TooLarge)?;
+        self.spend(text.len())?;
         to.push_str(text);
         Ok(())
     }

@@ -86,7 +86,7 @@ fn resolve_on(
         launch,
         ports: &[port("http", "10.0.0.1", None), port("admin-ui", "::1", Some(80))],
         node: &node(),
-        inherited: &pairs(&[("PATH", "/bin")]),
+        inherited: &pairs(&[("PATH", "/bin"), ("HOME", "/root")]),
         filesystem,
     };
     task_spec(&job, &group, &task, &site)
@@ -272,4 +272,12 @@ fn an_operand_is_a_literal_or_one_reference() {
         assert_eq!(operand(text, &node()).as_deref(), value, "{text}");
         assert_eq!(is_operand(text), is_possible, "{text}");
     }
+}
+
+#[test]
+fn the_agents_home_is_not_resolved_for_a_task_with_another_user() {
+    let config = json!({ "dir": "${HOME}" });
+    assert_eq!(resolve(Task { config: config.clone(), ..task() }).unwrap().config["dir"], "/root");
+    let spec = resolve(Task { config, user: Some("nobody".into()), ..task() }).unwrap();
+    assert_eq!((spec.config["dir"].as_str(), &*spec.env["HOME"]), (Some("${HOME}"), "/root"));
 }

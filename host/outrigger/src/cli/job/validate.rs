@@ -40,6 +40,7 @@ pub fn run(args: &Args, client: &Client) -> Result<()> {
     let file = args.file.read()?;
     let job = file.job();
     file.check_configs(&runtime::host(schemas(job, &args.drivers, client))?)?;
+    job.check_schedule(Timestamp::now()).map_err(|error| file.locate(&error))?;
     let mut next_launches = Vec::new();
     if let Some(periodic) = &job.periodic {
         let schedule = periodic.schedule()?;

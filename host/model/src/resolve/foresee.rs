@@ -1,0 +1,148 @@
+//! What would keep a task from being resolved on any node, found before it is placed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::environment::{Directories, Environment};
+use super::reference::{Budget, expand_config};
+use super::{Filesystem, Node, ResolveError, Site, env_file};
+use crate::job::{Group, Job, JobError, Task, Template, TemplatePart, TemplateUse};
+use crate::schema::Step;
+use crate::task::{INHERITED_ENV, Port};
+use crate::text::{closest, shorten};
+
+/// Stands for a value in a template that is not known yet.
+const UNKNOWN: &str = "\0";
+
+/// What a variable costs the budget, apart from its value.
+const VARIABLE_BYTES: usize = 64;
+
+/// The tasks share one budget, which bounds the work. What lies beyond it is left for placement.
+pub(crate) fn foresee(job: &Job) -> Result<(), JobError> {
+    let budget = &mut Budget::default();
+    for group in &job.groups {
+        for task in &group.tasks {
+            let Err(Fault { error, path, hint }) = foresee_task(job, group, task, budget) else {
+                continue;
+            };
+            if error == ResolveError::TooLarge {
+                return Ok(());
+            }
+            let (group, task) = (Some(group.name.clone()), Some(task.name.clone()));
+            let problem = shorten(error.to_string(), 1000);
+            return Err(JobError { group, task, path, problem, hint });
+        }
+    }
+    Ok(())
+}
+
+struct Fault {
+    error: ResolveError,
+    path: Vec<Step>,
+    hint: Option<String>,
+}
+
+impl From<ResolveError> for Fault {
+    fn from(error: ResolveError) -> Self {
+        Self { error, path: Vec::new(), hint: None }
+    }
+}
+
+impl Fault {
+    fn within(mut self, step: Step) -> Self {
+        self.path.insert(0, step);
+        self
+    }
+}
+
+fn foresee_task(job: &Job, group: &Group, task: &Task, budget: &mut Budget) -> Result<(), Fault> {
+    let (mut from_files, mut names_are_known) = (Vec::new(), true);
+    for (index, template) in task.templates.iter().enumerate() {
+        if template.usage == TemplateUse::Environment {
+            let text = known_lines(template, &mut names_are_known);
+            from_files.extend(env_file::parse(&text, &template.destination).map_err(|error| {
+                let path = vec!["template".into(), Step::Index(index), "data".into()];
+                let hint = "with `env = true`, each line is KEY=value or a # comment";
+                Fault { error, path, hint: Some(hint.to_owned()) }
+            })?);
+        }
+    }
+    if !names_are_known || !task.config.to_string().contains("${") {
+        return Ok(());
+    }
+    let variables = job.meta.len() + group.meta.len() + group.ports.len();
+    budget.spend(variables * VARIABLE_BYTES)?;
+    let ports = group.ports.iter().map(|request| Port {
+        label: request.label.clone(),
+        host_ip: String::new(),
+        host: 0,
+        to: request.to,
+    });
+    let site = Site {
+        alloc: "",
+        index: 0,
+        alloc_dir: Path::new("/"),
+        launch: job.periodic.as_ref().map(|_| ""),
+        ports: &ports.collect::<Vec<_>>(),
+        node: &Node::default(),
+        inherited: &BTreeMap::from(INHERITED_ENV.map(|name| (name.to_owned(), String::new()))),
+        filesystem: Filesystem::Host,
+    };
+    let directories = Directories::new(site.alloc_dir, site.alloc_dir);
+    let mut environment = Environment::build(job, group, task, &site, &directories, budget)?;
+    environment.extend(from_files);
+    references(&task.config, &environment, budget).map_err(|it| it.within("config".into()))
+}
+
+/// An env template without what only its site can tell.
+fn known_lines(template: &Template, names_are_known: &mut bool) -> String {
+    let parts = template.parts.iter().map(|part| match part {
+        TemplatePart::Text(text) => text.as_str(),
+        TemplatePart::Env(_) => UNKNOWN,
+    });
+    let text: String = parts.collect();
+    let lines = text.lines().map(|line| match line.split_once(UNKNOWN) {
+        None => line,
+        Some((known, _)) => known.find('=').map_or_else(
+            || {
+                *names_are_known = false;
+                ""
+            },
+            |end| &known[..=end],
+        ),
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+fn references(
+    config: &Value,
+    environment: &Environment<'_>,
+    budget: &mut Budget,
+) -> Result<(), Fault> {
+    let text = |text: &str, budget: &mut Budget| {
+        let lookup = |name: &str| environment.get(name).or(Node::may_have(name).then_some(""));
+        expand_config(text, lookup, budget).map(drop).map_err(|error| {
+            let hint = match &error {
+                ResolveError::Undefined(name) => Some(match closest(name, environment.names()) {
+                    Some(near) => format!("did you mean ${{{near}}}?"),
+                    None => "set it in `env`, or add the `port` or `meta` that it names".to_owned(),
+                }),
+                _ => None,
+            };
+            Fault { hint, ..error.into() }
+        })
+    };
+    match config {
+        Value::String(value) => text(value, budget),
+        Value::Array(items) => items.iter().enumerate().try_for_each(|(index, item)| {
+            references(item, environment, budget).map_err(|it| it.within(Step::Index(index)))
+        }),
+        Value::Object(entries) => entries.iter().try_for_each(|(key, value)| {
+            let checked = text(key, budget).and_then(|()| references(value, environment, budget));
+            checked.map_err(|it| it.within(key.as_str().into()))
+        }),
+        _ => Ok(()),
+    }
+}
