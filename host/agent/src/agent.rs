@@ -105,7 +105,7 @@ impl Agent {
         job.check()?;
         job.check_configs(&self.schemas_for(&job).await)?;
         self.shared.refresh_node();
-        Ok(self.request(|pass| pass.register(job)).await?)
+        self.request(|pass| pass.register(job)).await
     }
 
     /// Returns once the stop is durable: with its evaluation, unless the job was stopped before.

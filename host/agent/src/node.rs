@@ -60,18 +60,37 @@ pub(crate) fn view(machine: &Node, runner: &Runner) -> NodeView {
     view
 }
 
-/// Whether any program has the port, for TCP or UDP, on any address. The probe never listens, so
-/// it takes no connection. A port that we may not bind counts as free: the task's user may.
+/// Whether any program has the port, for TCP or UDP, on any address.
 pub(crate) fn port_is_bound(port: u16) -> bool {
-    let probe = |family, address: IpAddr, kind| {
+    let everywhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    everywhere.into_iter().any(|address| port_is_bound_on(address, port) == Some(true))
+}
+
+/// `None` if the address is not the machine's own, as behind NAT. The probe never listens, so it
+/// takes no connection. A port that we may not bind counts as free: the task's user may.
+pub(crate) fn port_is_bound_on(address: IpAddr, port: u16) -> Option<bool> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let probes = [SocketType::STREAM, SocketType::DGRAM].map(|kind| {
         let socket = socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         // Connections that linger after their server has gone do not hold a port.
         sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM)?;
         bind(&socket, &SocketAddr::new(address, port))
-    };
-    [SocketType::STREAM, SocketType::DGRAM].into_iter().any(|kind| {
-        probe(AddressFamily::INET, Ipv4Addr::UNSPECIFIED.into(), kind) == Err(Errno::ADDRINUSE)
-            || probe(AddressFamily::INET6, Ipv6Addr::UNSPECIFIED.into(), kind)
-                == Err(Errno::ADDRINUSE)
-    })
+    });
+    (!probes.contains(&Err(Errno::ADDRNOTAVAIL))).then(|| probes.contains(&Err(Errno::ADDRINUSE)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_listener_holds_its_port_only_on_its_own_address() {
+        let listener = TcpListener::bind("127.0.0.2:0").unwrap();
+        let bound = listener.local_addr().unwrap();
+        assert!(port_is_bound(bound.port()));
+        assert_eq!(port_is_bound_on(bound.ip(), bound.port()), Some(true));
+        assert_eq!(port_is_bound_on([127, 0, 0, 3].into(), bound.port()), Some(false));
+    }
 }

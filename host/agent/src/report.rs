@@ -1,16 +1,17 @@
 //! What the agent says about its jobs. All of it is worked out from the store when asked for.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use outrigger_model::allocation::{Allocation, AllocationState, Cause, Hold, Rollout, Slot, Stage};
 use outrigger_model::evaluation::Evaluation;
-use outrigger_model::job::{Group, JobKind};
+use outrigger_model::job::{JobKind, Task};
 use outrigger_model::plan::{JobOutcome, JobState, NodeView, Submission, last_word};
 use outrigger_model::text::escape;
 use outrigger_model::{Attempt, State, Timestamp};
 use outrigger_store::{Db, StoreError};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
+use crate::api::wire::Time;
 use crate::{AgentError, WhenBlocked};
 
 const LAUNCHES_SHOWN: usize = 5;
@@ -22,11 +23,13 @@ pub struct JobSummary {
     pub kind: JobKind,
     pub status: JobState,
     pub version: u64,
+    #[serde(serialize_with = "time")]
     pub submitted_at: Timestamp,
-    /// How many of its allocations run.
+    /// How many of its allocations run, with no task that waits to restart.
     pub running: usize,
     /// How many its groups ask for: in each launch, if it is periodic.
     pub count: u32,
+    #[serde(serialize_with = "optional_time")]
     pub next_launch: Option<Timestamp>,
 }
 
@@ -38,6 +41,7 @@ pub struct JobStatus {
     pub evaluations: Vec<Evaluation>,
     /// The newest of each slot.
     pub allocations: Vec<AllocationStatus>,
+    #[serde(serialize_with = "times")]
     pub next_launches: Vec<Timestamp>,
 }
 
@@ -46,6 +50,7 @@ pub struct AllocationStatus {
     pub id: String,
     pub group: String,
     pub index: u32,
+    #[serde(serialize_with = "optional_time")]
     pub launch: Option<Timestamp>,
     pub status: AllocationState,
     /// Why it is not simply running or complete. Escaped.
@@ -53,11 +58,24 @@ pub struct AllocationStatus {
     pub ports: BTreeMap<String, u16>,
 }
 
+fn time<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    Time(*time).serialize(serializer)
+}
+
+fn optional_time<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(Time).serialize(to)
+}
+
+fn times<S: Serializer>(times: &[Timestamp], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(times.iter().copied().map(Time))
+}
+
 pub(crate) fn list(db: &Db<'_>) -> Result<Vec<JobSummary>, StoreError> {
     let mut summaries = Vec::new();
     for name in db.job_names()? {
         let allocations = db.newest_allocations(&name)?;
-        summaries.extend(db.job(&name)?.map(|job| summary(&job, &allocations)));
+        let restarts = awaited_restarts(db, &name)?;
+        summaries.extend(db.job(&name)?.map(|job| summary(&job, &allocations, &restarts)));
     }
     Ok(summaries)
 }
@@ -78,11 +96,14 @@ pub(crate) fn status(db: &Db<'_>, name: &str, node: &NodeView) -> Result<JobStat
             .min_by_key(|it| (!it.is_blocked(), !it.leaked, it.rollout == Some(Rollout::Queued)));
         Evaluation::new(record.id, record.trigger, record.created_at, most_telling)
     });
-    let (summary, evaluations) = (summary(&job, &allocations), evaluations.collect());
+    let mut restarts = awaited_restarts(db, name)?;
+    let (summary, evaluations) = (summary(&job, &allocations, &restarts), evaluations.collect());
     allocations.sort_by_cached_key(|it| (it.slot.launch, it.slot.group.clone(), it.slot.index));
     let allocations = allocations.into_iter().map(|allocation| AllocationStatus {
         status: allocation.state(),
-        reason: allocation.reason().map(|reason| escape(&reason).into_owned()),
+        reason: (restarts.remove(&allocation.id).filter(|_| allocation.hold.is_none()))
+            .or_else(|| allocation.reason())
+            .map(|reason| escape(&reason).into_owned()),
         id: allocation.id,
         group: allocation.slot.group,
         index: allocation.slot.index,
@@ -125,8 +146,18 @@ pub(crate) fn outcome(db: &Db<'_>, job: &Submission) -> Result<JobOutcome, Store
         }
     }
     let mut outcomes = Vec::new();
+    let mut judged = HashSet::new();
     for (slot, group) in job.slots(launch) {
-        outcomes.push(outcome_of_slot(db, &slot, group)?);
+        outcomes.push(outcome_of_slot(db, &slot, &group.tasks)?);
+        judged.insert(slot);
+    }
+    // A launch runs on in slots that an update has taken from the job.
+    if launch.is_some() {
+        for Allocation { slot, .. } in db.allocations_of_launch(&job.job.name, launch)? {
+            if judged.insert(slot.clone()) && db.last_to_run(&slot)?.is_some() {
+                outcomes.push(outcome_of_slot(db, &slot, &[])?);
+            }
+        }
     }
     // One that the job no longer asks for may still run, and that is no success.
     for allocation in db.live_allocations(&job.job.name)?.iter().filter(|it| it.leaked) {
@@ -136,7 +167,7 @@ pub(crate) fn outcome(db: &Db<'_>, job: &Submission) -> Result<JobOutcome, Store
     Ok(JobOutcome::decide(outcomes))
 }
 
-fn outcome_of_slot(db: &Db<'_>, slot: &Slot, group: &Group) -> Result<JobOutcome, StoreError> {
+fn outcome_of_slot(db: &Db<'_>, slot: &Slot, order: &[Task]) -> Result<JobOutcome, StoreError> {
     let allocations = db.allocations_of_slot(slot)?;
     let Some(newest) = allocations.last() else { return Ok(JobOutcome::Succeeded) };
     let mut by_task: HashMap<String, Vec<Attempt>> = HashMap::new();
@@ -152,19 +183,33 @@ fn outcome_of_slot(db: &Db<'_>, slot: &Slot, group: &Group) -> Result<JobOutcome
         let reason = newest.reason().unwrap_or_default();
         return Ok(JobOutcome::NotPlaced(escape(&format!("{slot}: {reason}")).into_owned()));
     }
-    let mut tasks: Vec<_> = group.tasks.iter().filter_map(|it| by_task.remove(&it.name)).collect();
+    let mut tasks: Vec<_> = order.iter().filter_map(|it| by_task.remove(&it.name)).collect();
     tasks.extend(by_task.into_values());
     Ok(JobOutcome::decide(tasks.into_iter().filter_map(last_word).map(JobOutcome::of)))
 }
 
-fn summary(job: &Submission, allocations: &[Allocation]) -> JobSummary {
+/// By allocation, when its task that waits for a restart will get it.
+type Restarts = HashMap<String, String>;
+
+fn awaited_restarts(db: &Db<'_>, job: &str) -> Result<Restarts, StoreError> {
+    let restarts = db.pending_attempts_of_job(job)?.into_iter().filter_map(|attempt| {
+        let time = attempt.status.not_before.filter(|_| attempt.status.stop.is_none())?;
+        let reason = format!("task {:?} restarts at {time:.0}", attempt.spec.name);
+        Some((attempt.spec.alloc.clone(), reason))
+    });
+    Ok(restarts.collect())
+}
+
+fn summary(job: &Submission, allocations: &[Allocation], restarts: &Restarts) -> JobSummary {
+    let runs =
+        |it: &&Allocation| it.state() == AllocationState::Running && !restarts.contains_key(&it.id);
     JobSummary {
         name: job.job.name.clone(),
         kind: job.job.kind,
         status: job.state(allocations),
         version: job.version,
         submitted_at: job.submitted_at,
-        running: allocations.iter().filter(|it| it.state() == AllocationState::Running).count(),
+        running: allocations.iter().filter(runs).count(),
         count: job.job.groups.iter().map(|group| group.count).sum(),
         next_launch: job.next_launch,
     }

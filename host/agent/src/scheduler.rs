@@ -9,6 +9,7 @@ mod launch;
 mod place;
 mod prune;
 mod rollout;
+mod room;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -44,7 +45,9 @@ pub(crate) trait World {
     fn new_id(&self) -> String;
     fn luck(&self) -> usize;
     fn alloc_dir(&self, alloc: &str) -> PathBuf;
+    /// On any address.
     fn port_is_bound(&self, port: u16) -> bool;
+    fn port_is_bound_on_host_ip(&self, port: u16) -> bool;
     /// Called before the commit, which any read that it prompts will follow.
     fn job_changed(&self, job: &str);
     fn job_purged(&self, job: &str, outcome: JobOutcome);
@@ -103,6 +106,8 @@ struct LooseEnds {
     rollouts: BTreeSet<(String, String)>,
     lifted: Vec<Cause>,
     launches: BTreeSet<(String, Timestamp)>,
+    /// Jobs that may have history of what they no longer ask for.
+    shrunk: BTreeSet<String>,
     jobs: BTreeSet<String>,
 }
 
@@ -132,14 +137,17 @@ impl<'a, 'db> Pass<'a, 'db> {
 
     fn tie_up(&mut self) -> Done {
         loop {
-            if let Some((job, group)) = self.loose_ends.rollouts.pop_first() {
-                self.advance_rollout(&job, &group)?;
-            } else if let Some(cause) = self.loose_ends.lifted.pop() {
+            // Waiters come first, so that an update does not count on what they are about to take.
+            if let Some(cause) = self.loose_ends.lifted.pop() {
                 self.retry_in_turn(&cause)?;
+            } else if let Some((job, group)) = self.loose_ends.rollouts.pop_first() {
+                self.advance_rollout(&job, &group)?;
             } else if let Some((job, launch)) = self.loose_ends.launches.pop_first() {
                 if !self.tx.launch_is_live(&job, launch)? {
                     self.prune_launches(&job)?;
                 }
+            } else if let Some(job) = self.loose_ends.shrunk.pop_first() {
+                self.prune_unwanted_once_settled(&job)?;
             } else if let Some(job) = self.loose_ends.jobs.pop_first() {
                 self.world.job_changed(&job);
                 self.retire_if_over(&job)?;

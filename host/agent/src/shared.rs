@@ -144,6 +144,13 @@ impl World for Shared {
         node::port_is_bound(port)
     }
 
+    fn port_is_bound_on_host_ip(&self, port: u16) -> bool {
+        let address = self.settings.host_ip.parse().ok();
+        address
+            .and_then(|it| node::port_is_bound_on(it, port))
+            .unwrap_or_else(|| node::port_is_bound(port))
+    }
+
     fn job_changed(&self, job: &str) {
         if let Some(watch) = self.watched_jobs.lock().get(job) {
             watch.send_modify(|_| ());

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::allocation::Allocation;
 
@@ -14,7 +14,12 @@ pub struct Evaluation {
     pub trigger: Trigger,
     pub status: EvaluationStatus,
     pub reason: Option<String>,
+    #[serde(serialize_with = "in_milliseconds")]
     pub created_at: Timestamp,
+}
+
+fn in_milliseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{time:.3}"))
 }
 
 /// Named as in Nomad.

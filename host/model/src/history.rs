@@ -17,6 +17,25 @@ pub fn surplus<T>(mut entries: Vec<Entry<T>>, limit: usize) -> Vec<T> {
     entries.into_iter().filter(|entry| entry.finished).take(excess).map(|old| old.item).collect()
 }
 
+/// An attempt, as far as pruning needs to know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trace {
+    pub id: String,
+    pub alloc: String,
+    pub task: String,
+    /// It ended before it started, so it has no exit and no logs.
+    pub cancelled: bool,
+}
+
+/// As [`surplus`], but a cancelled attempt takes no place from one that has something to tell.
+/// It stays only while it is the newest.
+pub fn surplus_attempts(entries: Vec<Entry<Trace>>, limit: usize) -> Vec<Trace> {
+    let newest = entries.iter().map(|entry| entry.seq).max();
+    let (cancelled, tried): (Vec<_>, _) = entries.into_iter().partition(|it| it.item.cancelled);
+    let passed = cancelled.into_iter().filter(|it| Some(it.seq) != newest).map(|it| it.item);
+    passed.chain(surplus(tried, limit)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ pub use supervise::{Remaining, Sequel};
 pub use verdict::{JobOutcome, JobState, last_word};
 
 use crate::allocation::{Allocation, End, Slot, Stage};
-use crate::job::{Group, Job, JobKind, Task};
+use crate::job::{Group, Job, JobKind, Task, TemplateUse};
 use crate::reschedule::Tracker;
 
 /// The least wait before a failed system allocation is replaced, whatever its policy says.
@@ -144,6 +144,21 @@ impl Submission {
         allocation.slot.launch.is_none() && allocation.definition != self.definition(group)
     }
 
+    /// Whether `allocation` completed the work that its group now asks for.
+    pub fn is_fulfilled_by(&self, allocation: &Allocation) -> bool {
+        allocation.stage == Stage::Ended(End::Complete)
+            && self.definitions.get(&allocation.slot.group) == Some(&allocation.definition)
+    }
+
+    /// Whether the policy that delays the successor of a failed allocation differs in `before`.
+    pub fn retries_differently(&self, group: &Group, before: &Group) -> bool {
+        let restarts = |group: &Group| group.tasks.iter().map(|it| it.restart).collect::<Vec<_>>();
+        match self.job.kind {
+            JobKind::System => restarts(group) != restarts(before),
+            JobKind::Service | JobKind::Batch => group.reschedule != before.reschedule,
+        }
+    }
+
     pub fn succession(&self, ended: &Allocation, now: Timestamp) -> Succession {
         let (Ok(group), Stage::Ended(end)) = (self.wants(&ended.slot), &ended.stage) else {
             return Succession::None;
@@ -187,11 +202,16 @@ fn digest(job: &Job, epoch: u64, group: &Group) -> String {
             kill_timeout: _,
             shutdown_delay: _,
         } = task;
+        // Order matters only among those that set variables, where the last wins.
+        let mut templates: Vec<_> = templates.iter().collect();
+        templates.sort_by_key(|it| (it.usage == TemplateUse::File).then_some(&it.destination));
         (name.clone(), json!([driver, config, env, meta, user, resources, logs, templates]))
     };
     let tasks: serde_json::Map<_, _> = group.tasks.iter().map(task).collect();
     let Job { kind, meta, .. } = job;
-    let mut parts = json!([epoch, kind, meta, group.meta, group.ports, tasks]);
+    let mut ports: Vec<_> = group.ports.iter().collect();
+    ports.sort_by_key(|port| &port.label);
+    let mut parts = json!([epoch, kind, meta, group.meta, ports, tasks]);
     parts.sort_all_objects();
     let mut digest = format!("{:x}", Sha256::digest(parts.to_string()));
     digest.truncate(32);

@@ -5,6 +5,7 @@ use outrigger_model::allocation::{Allocation, AllocationState, Cause, Rollout, S
 use outrigger_model::history::Entry;
 use rusqlite::{Params, params};
 
+use crate::tasks::CANCELLED;
 use crate::transaction::{from_json, to_json};
 use crate::{Db, StoreError, Trash, Tx};
 
@@ -49,6 +50,15 @@ impl Db<'_> {
         self.allocations_where(IN_SLOT, slot_key(slot))
     }
 
+    /// The newest of `slot` with an attempt that was not cancelled.
+    pub fn last_to_run(&self, slot: &Slot) -> Result<Option<Allocation>, StoreError> {
+        let ran = format!(
+            "{IN_SLOT} AND EXISTS (SELECT 1 FROM tasks CROSS JOIN attempts ON attempts.id = attempt
+                                   WHERE tasks.alloc = allocations.id AND NOT {CANCELLED})"
+        );
+        Ok(self.allocations_where(&ran, slot_key(slot))?.pop())
+    }
+
     /// Those that are not the newest of `slot`, and have no attempt left.
     pub fn spent_allocations(&self, slot: &Slot) -> Found {
         let spent = format!(
@@ -88,6 +98,20 @@ impl Db<'_> {
         self.exists(query, params![job, state.to_string()])
     }
 
+    /// Whether some allocation is kept from being placed by anything but the clock.
+    pub fn has_held_allocation(&self, job: &str) -> Result<bool, StoreError> {
+        let query = "SELECT 1 FROM allocations WHERE job = ? AND state IN ('waiting', 'blocked')
+                     AND NOT ended AND cause IS NOT NULL";
+        self.exists(query, [job])
+    }
+
+    /// Whether an update has yet to reach some allocation.
+    pub fn has_queued_allocation(&self, job: &str) -> Result<bool, StoreError> {
+        let query = "SELECT 1 FROM allocations INDEXED BY allocations_by_rollout
+                     WHERE job = ? AND rollout = ?";
+        self.exists(query, params![job, to_json(&Rollout::Queued)?])
+    }
+
     pub fn has_live_allocation(&self, job: &str) -> Result<bool, StoreError> {
         self.exists("SELECT 1 FROM allocations WHERE job = ? AND NOT ended", [job])
     }
@@ -104,6 +128,15 @@ impl Db<'_> {
                      WHERE job = ?1 AND state IN ('running', 'stopping', 'leaked') AND NOT ended
                      AND launch = ?2 AND (?3 IS NULL OR group_name = ?3)";
         let params = params![scope.job, launch_key(scope.launch), scope.group];
+        Ok(self.one(query, params, |row| row.get(0))?.unwrap_or(0))
+    }
+
+    /// How many of those wait for their turn in an update.
+    pub fn count_queued(&self, scope: &Scope) -> Result<u32, StoreError> {
+        let query = "SELECT count(*) FROM allocations WHERE job = ?1 AND rollout = ?4
+                     AND launch = ?2 AND (?3 IS NULL OR group_name = ?3)";
+        let queued = to_json(&Rollout::Queued)?;
+        let params = params![scope.job, launch_key(scope.launch), scope.group, queued];
         Ok(self.one(query, params, |row| row.get(0))?.unwrap_or(0))
     }
 

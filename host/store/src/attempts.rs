@@ -25,6 +25,10 @@ impl Db<'_> {
         self.attempts_where("job = ?", [job])
     }
 
+    pub fn pending_attempts_of_job(&self, job: &str) -> Result<Vec<Attempt>, StoreError> {
+        self.attempts_where("job = ? AND state = 'pending'", [job])
+    }
+
     pub fn attempts_of_alloc(&self, alloc: &str) -> Result<Vec<Attempt>, StoreError> {
         self.attempts_where("alloc = ?", [alloc])
     }

@@ -3,13 +3,19 @@
 
 use outrigger_model::Attempt;
 use outrigger_model::allocation::{Slot, TaskRecord};
-use outrigger_model::history::Entry;
+use outrigger_model::history::{Entry, Trace};
 use outrigger_model::plan::Remaining;
-use rusqlite::params;
+use rusqlite::{Params, params};
 
 use crate::allocations::{IN_SLOT, launch_key};
 use crate::transaction::{from_json, to_json};
 use crate::{Db, StoreError, Trash, Tx};
+
+type History = Result<Vec<Entry<Trace>>, StoreError>;
+
+/// Of a task joined to its attempt: it was closed without ever being tried.
+pub(crate) const CANCELLED: &str = "(tasks.record IS NULL
+    AND json_extract(status, '$.exit') IS NULL AND json_extract(status, '$.start_error') IS NULL)";
 
 impl Db<'_> {
     pub fn open_task(&self, attempt: &str) -> Result<Option<TaskRecord>, StoreError> {
@@ -46,16 +52,30 @@ impl Db<'_> {
         Ok(!self.has_open_task(alloc, "state != 'running'")?)
     }
 
-    /// The attempts of the task `name` in all of the slot's allocations. An open one is not
-    /// finished, whatever its state.
-    pub fn task_history(&self, slot: &Slot, name: &str) -> Result<Vec<Entry<String>>, StoreError> {
-        let query = format!(
-            "SELECT seq, record IS NULL, attempt FROM tasks CROSS JOIN attempts ON id = attempt
-             WHERE name = ?5 AND tasks.alloc IN (SELECT id FROM allocations WHERE {IN_SLOT})"
-        );
+    /// The attempts of the task `name` in all of the slot's allocations.
+    pub fn task_history(&self, slot: &Slot, name: &str) -> History {
+        let condition =
+            format!("name = ?5 AND tasks.alloc IN (SELECT id FROM allocations WHERE {IN_SLOT})");
         let params = params![slot.job, launch_key(slot.launch), slot.group, slot.index, name];
+        self.history_where(&condition, params)
+    }
+
+    /// The attempts of a job, but for those of its launches.
+    pub fn job_history(&self, job: &str) -> History {
+        let condition = "tasks.alloc IN (SELECT id FROM allocations WHERE job = ? AND launch = 0)";
+        self.history_where(condition, [job])
+    }
+
+    /// Oldest first. An open attempt is not finished, whatever its state.
+    fn history_where(&self, condition: &str, params: impl Params) -> History {
+        let query = format!(
+            "SELECT seq, record IS NULL, attempt, tasks.alloc, name, {CANCELLED}
+             FROM tasks CROSS JOIN attempts ON id = attempt WHERE {condition} ORDER BY seq"
+        );
         self.all(&query, params, |row| {
-            Ok(Entry { seq: row.get(0)?, finished: row.get(1)?, item: row.get(2)? })
+            let (id, alloc, task, cancelled) = (row.get(2)?, row.get(3)?, row.get(4)?, row.get(5)?);
+            let item = Trace { id, alloc, task, cancelled };
+            Ok(Entry { seq: row.get(0)?, finished: row.get(1)?, item })
         })
     }
 

@@ -2,21 +2,25 @@
 
 use std::collections::HashMap;
 
-use outrigger_model::EventKind;
 use outrigger_model::allocation::{Allocation, End, Rollout, Stage, TaskPolicy};
 use outrigger_model::attempt::Stop;
 use outrigger_model::evaluation::Trigger;
 use outrigger_model::job::{Group, Job, JobKind};
 use outrigger_model::plan::{Desired, Submission};
-use outrigger_store::StoreError;
+use outrigger_model::{EventKind, State};
 
 use super::{Done, Pass};
 use crate::{AgentError, Records, Registered, StopJob, Urgency};
 
 impl Pass<'_, '_> {
-    pub fn register(&mut self, job: Job) -> Result<Registered, StoreError> {
+    pub fn register(&mut self, job: Job) -> Result<Registered, AgentError> {
         let name = job.name.clone();
         let current = self.tx.job(&name)?;
+        let live = current.as_ref().filter(|it| it.desired == Desired::Run).map(|it| &it.job);
+        // A job whose schedule has run out since it was taken can still be updated.
+        if live.is_none_or(|live| live.periodic != job.periodic) {
+            job.check_schedule(self.now)?;
+        }
         let Some(submission) = Submission::register(current.as_ref(), job, self.now) else {
             let version = current.map_or(0, |current| current.version);
             return Ok(Registered::Unchanged { version });
@@ -35,10 +39,15 @@ impl Pass<'_, '_> {
             self.announce(&name, EventKind::JobUpdated, format!("updated to version {version}"))?;
         }
         for allocation in self.tx.live_allocations(&name)? {
-            self.revise(&submission, allocation, &evaluation)?;
+            let mut groups = live.iter().flat_map(|live| &live.groups);
+            let before = groups.find(|group| group.name == allocation.slot.group);
+            self.revise(&submission, before, allocation, &evaluation)?;
         }
         if submission.job.periodic.is_none() {
             self.fill_slots(&submission, &evaluation)?;
+        }
+        if current.is_some() {
+            self.prune_unwanted(&submission)?;
         }
         Ok(match is_new {
             true => Registered::New { version, evaluation },
@@ -82,10 +91,9 @@ impl Pass<'_, '_> {
         let newest = self.tx.newest_allocations(&submission.job.name)?;
         let newest: HashMap<_, _> = newest.iter().map(|it| (&it.slot, it)).collect();
         for (slot, group) in submission.slots(None) {
-            let is_filled = newest.get(&slot).is_some_and(|it| {
-                let is_done = it.stage == Stage::Ended(End::Complete);
-                !it.has_ended() || is_done && !submission.has_outdated(it, group)
-            });
+            let is_filled = newest
+                .get(&slot)
+                .is_some_and(|it| !it.has_ended() || submission.is_fulfilled_by(it));
             if !is_filled {
                 let allocation = self.new_allocation(submission, group, slot, evaluation);
                 self.place(submission, group, allocation)?;
@@ -95,10 +103,18 @@ impl Pass<'_, '_> {
     }
 
     /// Brings an allocation that has not ended into line with a new version of its job.
-    fn revise(&mut self, job: &Submission, mut allocation: Allocation, evaluation: &str) -> Done {
+    fn revise(
+        &mut self,
+        job: &Submission,
+        before: Option<&Group>,
+        mut allocation: Allocation,
+        evaluation: &str,
+    ) -> Done {
         allocation.evaluation = Some(evaluation.to_owned());
         let group = match job.wants(&allocation.slot) {
             Ok(group) => group,
+            // A launch that has started runs on as it began.
+            Err(_) if allocation.slot.launch.is_some() && !allocation.is_waiting() => return Ok(()),
             Err(reason) => {
                 if allocation.rollout.take().is_some() {
                     self.check_rollout(&allocation.slot);
@@ -112,6 +128,8 @@ impl Pass<'_, '_> {
                 if job.has_outdated(&allocation, group) {
                     allocation.stage = Stage::Waiting { not_before: None };
                     allocation.reschedules = Default::default();
+                } else if before.is_some_and(|before| job.retries_differently(group, before)) {
+                    allocation.stage = Stage::Waiting { not_before: None };
                 }
                 allocation.definition = job.definition(group);
                 self.place(job, group, allocation)
@@ -130,8 +148,14 @@ impl Pass<'_, '_> {
         let tasks: HashMap<_, _> = group.tasks.iter().map(|task| (&task.name, task)).collect();
         for (attempt, mut record) in self.tx.open_tasks(&allocation.id)? {
             if let Some(task) = tasks.get(&attempt.spec.name) {
+                let is_delayed = attempt.status.state == State::Pending
+                    && attempt.status.not_before.is_some_and(|time| time > self.now);
+                let wait_is_void = is_delayed && record.policy.restart != task.restart;
                 record.policy = TaskPolicy::of(group, task);
-                self.tx.update_task(&attempt.id, &record)?;
+                match wait_is_void {
+                    true => self.restart_now(&attempt, record, "its restart policy was changed")?,
+                    false => self.tx.update_task(&attempt.id, &record)?,
+                }
             }
         }
         allocation.hold = None;

@@ -1,7 +1,6 @@
 //! Launching a periodic job.
 
 use outrigger_model::EventKind;
-use outrigger_model::allocation::AllocationState;
 use outrigger_model::evaluation::Trigger;
 use outrigger_model::job::Overlap;
 
@@ -24,7 +23,7 @@ impl Pass<'_, '_> {
 
         let excuse = if would_overlap {
             Some("an earlier one has not ended, and `prohibit_overlap` is set")
-        } else if self.tx.has_allocation_in(name, AllocationState::Blocked)? {
+        } else if self.tx.has_held_allocation(name)? {
             // They would pile up without limit, and then all start at once.
             Some("an earlier one is still blocked")
         } else {

@@ -3,12 +3,8 @@
 use outrigger_model::allocation::{Allocation, Cause, End, Hold, Slot, Stage, TaskRecord};
 use outrigger_model::evaluation::Trigger;
 use outrigger_model::job::{Group, JobKind};
-use outrigger_model::plan::{Desired, Submission, limits};
-use outrigger_model::ports::{self, Holder, Shortage};
-use outrigger_model::resolve::{Filesystem, ResolveError, Site, task_spec};
-use outrigger_model::task::Port;
+use outrigger_model::plan::{Desired, Submission};
 use outrigger_model::{Attempt, EventKind, TaskSpec};
-use outrigger_store::StoreError;
 
 use super::{Done, Pass};
 
@@ -29,6 +25,12 @@ impl Pass<'_, '_> {
     pub(super) fn place(&mut self, job: &Submission, group: &Group, mut it: Allocation) -> Done {
         self.touch(&it.slot.job);
         (it.kind, it.hold) = (job.job.kind, None);
+        if it.kind == JobKind::Batch
+            && let Some(last) = self.tx.last_to_run(&it.slot)?
+            && job.is_fulfilled_by(&last)
+        {
+            return self.withdraw(it, &last);
+        }
         if it.not_before().is_some_and(|time| time > self.now) {
             return self.tx.put_allocation(&it);
         }
@@ -36,18 +38,42 @@ impl Pass<'_, '_> {
         let scope = it.slot.group_scope();
         let room = match self.refusals.get(&scope) {
             Some(hold) => Err(hold.clone()),
-            None => self.find_room(job, group, &it.slot)?,
+            None => self.find_room(job, group, &it.slot, None)?,
         };
         match room.and_then(|ports| self.resolve(job, group, &it, &ports)) {
             Ok(Ok(specs)) => self.start(group, it, specs),
+            // To end would be to let the update go on to the next.
+            Ok(Err(reason)) if it.rollout.is_some() => {
+                self.hold(it, Hold { cause: Cause::Node, reason })
+            }
             Ok(Err(reason)) => self.abandon(it, reason),
             Err(hold) => {
                 self.refusals.insert(scope, hold.clone());
-                it.hold = Some(hold);
-                self.tx.put_allocation(&it)?;
-                self.prune_allocations(&it.slot)
+                self.hold(it, hold)
             }
         }
+    }
+
+    fn hold(&mut self, mut allocation: Allocation, hold: Hold) -> Done {
+        // What it waits for may be with those that wait for it, so it gives up its turn. If
+        // something else has it, the next in line finds that too, and stays.
+        let is_contended =
+            matches!(hold.cause, Cause::Port(_) | Cause::Limit(_) | Cause::RangeFull);
+        if is_contended && allocation.rollout.take().is_some() {
+            self.check_rollout(&allocation.slot);
+        }
+        allocation.hold = Some(hold);
+        self.tx.put_allocation(&allocation)?;
+        self.prune_allocations(&allocation.slot)
+    }
+
+    /// Makes `done` the newest of its slot again. None that came after it ever ran.
+    fn withdraw(&mut self, mut allocation: Allocation, done: &Allocation) -> Done {
+        allocation.stage = Stage::Ended(End::Stopped("its work is done".to_owned()));
+        self.close(allocation)?;
+        let all = self.tx.allocations_of_slot(&done.slot)?;
+        let mut later = all.iter().rev().take_while(|it| it.id != done.id);
+        later.try_for_each(|it| self.tx.prune_allocation(&it.id))
     }
 
     pub(super) fn delay_ended(&mut self, id: &str) -> Done {
@@ -69,7 +95,8 @@ impl Pass<'_, '_> {
 
     pub(super) fn retry_all(&mut self, cause: &Cause) -> Done {
         for held in self.tx.held_allocations(cause)? {
-            if self.refusals.get(&held.slot.group_scope()) != held.hold.as_ref() {
+            let is_refused = self.refusals.get(&held.slot.group_scope()) == held.hold.as_ref();
+            if !(is_refused && held.is_waiting()) {
                 self.retry(held)?;
             }
         }
@@ -80,9 +107,14 @@ impl Pass<'_, '_> {
     pub(super) fn retry_in_turn(&mut self, cause: &Cause) -> Done {
         self.refusals.clear();
         let mut tried = None;
-        while let Some(first) = self.tx.first_held(cause)? {
+        while let Some(mut first) = self.tx.first_held(cause)? {
             if tried.replace(first.id.clone()).as_ref() == Some(&first.id) {
                 break;
+            }
+            if !first.is_waiting() {
+                // Its update is looked at afterwards, and it must not hide those behind it.
+                first.hold = None;
+                self.tx.put_allocation(&first)?;
             }
             self.retry(first)?;
         }
@@ -113,92 +145,6 @@ impl Pass<'_, '_> {
             }
         }
         Ok(())
-    }
-
-    fn find_room(
-        &self,
-        job: &Submission,
-        group: &Group,
-        slot: &Slot,
-    ) -> Result<Result<Vec<u16>, Hold>, StoreError> {
-        if let Some(obstacle) = self.node.obstacle(&job.job, group) {
-            return Ok(Err(obstacle));
-        }
-        for limit in limits(&job.job, group, slot) {
-            if self.tx.count_placed(&limit.scope)? >= limit.allocations {
-                let (constraint, most) = (limit.constraint, limit.allocations);
-                let reason = format!("constraint `{constraint}` allows only {most} on one node");
-                return Ok(Err(Hold { cause: Cause::Limit(limit.scope), reason }));
-            }
-        }
-        let range = &self.world.settings().dynamic_ports;
-        let chosen = ports::choose(&group.ports, range, self.world.luck(), |port| {
-            Ok::<_, StoreError>(match self.tx.port_is_held(port)? {
-                true => Some(Holder::Allocation),
-                false => self.world.port_is_bound(port).then_some(Holder::Stranger),
-            })
-        })?;
-        Ok(chosen.map_err(|shortage| {
-            let (cause, reason) = match shortage {
-                Shortage::Taken(port, Holder::Allocation) => {
-                    (Cause::Port(port), format!("port {port} is held by another allocation"))
-                }
-                Shortage::Taken(port, Holder::Stranger) => {
-                    (Cause::Stranger, format!("port {port} is in use by another program"))
-                }
-                Shortage::RangeFull => {
-                    let (first, last) = (range.start(), range.end());
-                    (Cause::RangeFull, format!("too few ports are free from {first} to {last}"))
-                }
-            };
-            Hold { cause, reason }
-        }))
-    }
-
-    /// The inner error is one that only a change to the job can cure.
-    fn resolve(
-        &self,
-        job: &Submission,
-        group: &Group,
-        allocation: &Allocation,
-        ports: &[u16],
-    ) -> Result<Result<Vec<TaskSpec>, String>, Hold> {
-        let (settings, slot) = (self.world.settings(), &allocation.slot);
-        let ports = group.ports.iter().zip(ports).map(|(request, &host)| Port {
-            label: request.label.clone(),
-            host_ip: settings.host_ip.clone(),
-            host,
-            to: request.to,
-        });
-        let launch = slot.launch.map(|time| format!("{}/periodic-{}", slot.job, time.as_second()));
-        let site = Site {
-            alloc: &allocation.id,
-            index: slot.index,
-            alloc_dir: &self.world.alloc_dir(&allocation.id),
-            launch: launch.as_deref(),
-            ports: &ports.collect::<Vec<_>>(),
-            node: &self.node.node,
-            inherited: &settings.inherited,
-            filesystem: Filesystem::Host,
-        };
-        let mut specs = Vec::with_capacity(group.tasks.len());
-        for task in &group.tasks {
-            let driver = self.node.drivers.get(&task.driver);
-            let filesystem = driver.map_or(site.filesystem, |driver| driver.filesystem);
-            match task_spec(&job.job, group, task, &Site { filesystem, ..site }) {
-                Ok(spec) => specs.push(spec),
-                Err(error) => {
-                    let reason = format!("task {:?} cannot start: {error}", task.name);
-                    let node_may_gain_it = matches!(&error, ResolveError::Undefined(name)
-                        if name.starts_with("attr.") || name.starts_with("meta."));
-                    return match node_may_gain_it {
-                        true => Err(Hold { cause: Cause::Node, reason }),
-                        false => Ok(Err(reason)),
-                    };
-                }
-            }
-        }
-        Ok(Ok(specs))
     }
 
     fn start(&mut self, group: &Group, mut allocation: Allocation, specs: Vec<TaskSpec>) -> Done {

@@ -1,8 +1,10 @@
 //! The history reaper. It runs in the pass that makes the history, so none is ever overdue.
 
-use outrigger_model::allocation::Slot;
-use outrigger_model::history::surplus;
-use outrigger_model::plan::Desired;
+use std::collections::{HashMap, HashSet};
+
+use outrigger_model::allocation::{AllocationState, Slot};
+use outrigger_model::history::{Trace, surplus, surplus_attempts};
+use outrigger_model::plan::{Desired, Submission};
 
 use super::{Done, Pass};
 use crate::report;
@@ -14,7 +16,51 @@ impl Pass<'_, '_> {
     pub(super) fn prune_attempts(&mut self, slot: &Slot, task: &str) -> Done {
         let history = self.tx.task_history(slot, task)?;
         let limit = self.world.settings().history_limit;
-        surplus(history, limit).iter().try_for_each(|attempt| self.tx.prune_attempt(attempt))
+        surplus_attempts(history, limit).iter().try_for_each(|it| self.tx.prune_attempt(&it.id))
+    }
+
+    /// It reads the job's whole history, so it waits for the last of what an update stops.
+    pub(super) fn prune_unwanted_once_settled(&mut self, name: &str) -> Done {
+        if self.tx.has_allocation_in(name, AllocationState::Stopping)?
+            || self.tx.has_queued_allocation(name)?
+        {
+            return Ok(());
+        }
+        let job = self.tx.job(name)?.filter(|job| job.desired == Desired::Run);
+        job.map_or(Ok(()), |job| self.prune_unwanted(&job))
+    }
+
+    /// No new attempt will push out those of the tasks and slots that the job no longer asks for,
+    /// so together they are one series.
+    pub(super) fn prune_unwanted(&mut self, job: &Submission) -> Done {
+        let allocations = self.tx.allocations_of_launch(&job.job.name, None)?;
+        let history = self.tx.job_history(&job.job.name)?;
+        let by_id: HashMap<_, _> = allocations.iter().map(|it| (&it.id, it)).collect();
+        let tried = history.iter().filter(|it| !it.item.cancelled).map(|it| by_id[&it.item.alloc]);
+        let last_to_run: HashMap<_, _> = tried.map(|it| (&it.slot, &it.id)).collect();
+        // What keeps completed work from running again, after a rollback, is spared.
+        let is_unwanted = |trace: &Trace| {
+            let allocation = by_id[&trace.alloc];
+            match job.wants(&allocation.slot) {
+                Ok(_) if last_to_run.get(&allocation.slot) == Some(&&allocation.id) => false,
+                Ok(group) => group.tasks.iter().all(|task| task.name != trace.task),
+                Err(_) => !job.is_fulfilled_by(allocation),
+            }
+        };
+        let unwanted = history.iter().filter(|it| is_unwanted(&it.item)).cloned().collect();
+        let surplus = surplus_attempts(unwanted, self.world.settings().history_limit);
+        surplus.iter().try_for_each(|it| self.tx.prune_attempt(&it.id))?;
+
+        let pruned: HashSet<_> = surplus.iter().map(|it| &it.id).collect();
+        let left = history.iter().filter(|it| !pruned.contains(&it.item.id));
+        let in_use: HashSet<_> = left.map(|it| &it.item.alloc).collect();
+        for spent in allocations.iter().filter(|it| it.has_ended() && !in_use.contains(&it.id)) {
+            match job.wants(&spent.slot) {
+                Ok(_) => self.prune_allocations(&spent.slot)?,
+                Err(_) => self.tx.prune_allocation(&spent.id)?,
+            }
+        }
+        Ok(())
     }
 
     /// An allocation goes with its last attempt, unless it is the newest of its slot.

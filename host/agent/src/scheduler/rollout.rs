@@ -19,11 +19,15 @@ impl Pass<'_, '_> {
             let Ok(group) = job.wants(&next.slot) else { break };
             self.touch(name);
             // What runs is not given up for something that could not take its place.
-            next.hold = self.node.obstacle(&job.job, group);
+            let is_outdated = job.has_outdated(&next, group);
+            next.hold = match is_outdated && !in_flight {
+                true => self.obstacle_to_replacing(&job, group, &next)?,
+                false => self.node.obstacle(&job.job, group),
+            };
             if next.hold.is_some() {
                 return self.tx.put_allocation(&next);
             }
-            if job.has_outdated(&next, group) {
+            if is_outdated {
                 return if in_flight { self.tx.put_allocation(&next) } else { self.replace(next) };
             }
             // Only a constraint had changed, and the node now meets it.

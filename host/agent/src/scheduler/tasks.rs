@@ -16,7 +16,7 @@ impl Pass<'_, '_> {
     pub fn restart_task(&mut self, id: &str) -> Result<(), AgentError> {
         let attempt = self.tx.attempt(id)?.ok_or_else(|| AgentError::NoSuchTask(id.to_owned()))?;
         let refuse = |why| Err(AgentError::NotRestartable { id: id.to_owned(), why });
-        let Some((mut record, allocation)) = self.open_task(&attempt)? else {
+        let Some((record, allocation)) = self.open_task(&attempt)? else {
             return refuse("it has ended. `outrigger task list` shows any attempt that followed");
         };
         if attempt.status.state == State::Leaked {
@@ -25,11 +25,14 @@ impl Pass<'_, '_> {
         if allocation.stage != Stage::Placed {
             return refuse("it is being stopped");
         }
+        Ok(self.restart_now(&attempt, record, "restarted by user")?)
+    }
+
+    pub(super) fn restart_now(&mut self, it: &Attempt, mut record: TaskRecord, why: &str) -> Done {
         record.next = Next::Restart;
-        self.tx.update_task(id, &record)?;
-        let stop = record.stop(&attempt, "restarted by user", self.now, Duration::ZERO);
-        self.tx.update_attempt(id, |status| status.request_stop(stop))?;
-        Ok(())
+        self.tx.update_task(&it.id, &record)?;
+        let stop = record.stop(it, why, self.now, Duration::ZERO);
+        self.tx.update_attempt(&it.id, |status| status.request_stop(stop)).map(drop)
     }
 
     pub(super) fn attempt_changed(&mut self, id: &str) -> Done {
@@ -78,6 +81,10 @@ impl Pass<'_, '_> {
 
     /// Stores an allocation that has ended, and frees what it held.
     pub(super) fn close(&mut self, mut ended: Allocation) -> Done {
+        // Only these can have been touched by an update.
+        if ended.evaluation.is_some() {
+            self.loose_ends.shrunk.insert(ended.slot.job.clone());
+        }
         if ended.rollout.take().is_some() {
             self.check_rollout(&ended.slot);
         }

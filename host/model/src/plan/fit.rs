@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use crate::allocation::{Cause, Hold, Scope, Slot};
 use crate::constraint;
 use crate::driver::Health;
@@ -33,7 +35,8 @@ impl NodeView {
     /// What keeps a new allocation of `group` off the node.
     pub fn obstacle(&self, job: &Job, group: &Group) -> Option<Hold> {
         let unmet = || self.unmet(job, group).next().map(|unmet| self.explain(unmet));
-        group.tasks.iter().find_map(|task| self.driver_trouble(&task.driver)).or_else(unmet)
+        let trouble = group.tasks.iter().find_map(|task| self.driver_trouble(&task.driver));
+        trouble.or_else(|| self.unheard_driver(job, group)).or_else(unmet)
     }
 
     /// A constraint that is known not to hold. One on a driver that is loading or unhealthy is
@@ -62,16 +65,25 @@ impl NodeView {
         })
     }
 
+    /// A driver that has not reported, and whose attributes a constraint, a variable or a
+    /// template refers to. They are unknown, which is not the same as unset.
+    fn unheard_driver(&self, job: &Job, group: &Group) -> Option<Hold> {
+        let mut loading = self.drivers.iter().filter(|(_, it)| it.health.is_none()).peekable();
+        loading.peek()?;
+        let text = json!([job.meta, job.constraints, group]).to_string();
+        let is_in_name = |it: char| it.is_ascii_alphanumeric() || "_-".contains(it);
+        let named = text.split("attr.driver.").skip(1);
+        let named: Vec<_> = named.filter_map(|it| it.split(|it| !is_in_name(it)).next()).collect();
+        self.driver_trouble(loading.find(|(name, _)| named.contains(&name.as_str()))?.0)
+    }
+
     fn explain(&self, unmet: &Constraint) -> Hold {
-        let loading = self.drivers_named_by(unmet).find(|(_, driver)| driver.health.is_none());
-        loading.and_then(|(name, _)| self.driver_trouble(name)).unwrap_or_else(|| {
-            let found = match operand(&unmet.attribute, &self.node) {
-                Some(value) => format!("is {value:?}"),
-                None => "is not set".to_owned(),
-            };
-            let reason = format!("constraint `{unmet}` is not met: {} {found}", unmet.attribute);
-            Hold { cause: Cause::Node, reason }
-        })
+        let found = match operand(&unmet.attribute, &self.node) {
+            Some(value) => format!("is {value:?}"),
+            None => "is not set".to_owned(),
+        };
+        let reason = format!("constraint `{unmet}` is not met: {} {found}", unmet.attribute);
+        Hold { cause: Cause::Node, reason }
     }
 
     fn drivers_named_by(

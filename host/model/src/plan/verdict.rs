@@ -40,8 +40,9 @@ impl Submission {
         use AllocationState as Is;
         let any = |state| allocations.iter().any(|it| it.state() == state);
         let launch = allocations.iter().filter_map(|it| it.slot.launch).max();
-        let counts = |it: &Allocation| {
-            it.slot.launch.is_none_or(|time| Some(time) == launch) && self.wants(&it.slot).is_ok()
+        let counts = |it: &Allocation| match it.slot.launch {
+            Some(time) => Some(time) == launch && self.job.periodic.is_some(),
+            None => self.wants(&it.slot).is_ok(),
         };
         let failed = || allocations.iter().any(|it| it.state() == Is::Failed && counts(it));
         match self.desired {

@@ -42,6 +42,16 @@ pub fn static_port(port: u16) -> String {
     format!("network {{\n port \"p\" {{\n static = {port}\n}}\n}}\n")
 }
 
+pub fn at_most(count: u32) -> String {
+    format!("constraint {{\n distinct_property = \"${{meta.rack}}\"\n value = \"{count}\"\n}}\n")
+}
+
+/// Past the checks that would refuse a reference that no node has.
+pub fn referring_to(reference: &str, mut job: Job) -> Job {
+    job.groups[0].tasks[0].config = serde_json::json!({ "x": format!("${{{reference}}}") });
+    job
+}
+
 pub fn rack_is(rack: &str) -> String {
     format!("constraint {{\n attribute = \"${{meta.rack}}\"\n value = \"{rack}\"\n}}\n")
 }
@@ -91,6 +101,10 @@ impl World for FakeWorld {
 
     fn port_is_bound(&self, port: u16) -> bool {
         self.facts.lock().bound_ports.contains(&port)
+    }
+
+    fn port_is_bound_on_host_ip(&self, port: u16) -> bool {
+        self.port_is_bound(port)
     }
 
     fn job_changed(&self, _: &str) {}

@@ -80,3 +80,21 @@ fn an_old_launch_that_still_runs_is_not_pruned() {
     assert_eq!(bench.the_running("tick"), slow);
     assert_eq!(bench.attempts("tick").len(), 2);
 }
+
+#[test]
+fn renamed_tasks_and_groups_share_one_history() {
+    for rename_group in [false, true] {
+        let mut bench = Bench::with_history(2);
+        let mut web = job("web", "service", "", "count = 2");
+        for round in 0..10 {
+            let group = &mut web.groups[0];
+            let name = if rename_group { &mut group.name } else { &mut group.tasks[0].name };
+            *name = format!("name-{round}");
+            bench.run(web.clone());
+            while let Some(leaving) = bench.stopping("web").pop() {
+                bench.exit(&leaving, 0);
+            }
+        }
+        assert_eq!(rows(&bench)[1..3], [2 + 2, 2 + 2]);
+    }
+}

@@ -2,6 +2,8 @@
 
 use outrigger_model::driver::Health;
 use outrigger_model::evaluation::{EvaluationStatus, Trigger};
+use outrigger_model::plan::DriverView;
+use outrigger_model::resolve::Filesystem;
 use outrigger_model::{EventKind, State, until};
 use outrigger_store::EventFilter;
 
@@ -148,7 +150,7 @@ fn the_task_that_failed_decides_and_not_the_one_stopped_for_it() {
 
 #[test]
 fn a_cancelled_restart_does_not_hide_the_exit_before_it() {
-    let mut bench = Bench::new();
+    let mut bench = Bench::with_history(1);
     bench.run(job("work", "batch", "", ""));
     bench.exit_all("work", 3);
     bench.stop("work");
@@ -180,11 +182,39 @@ fn a_leaked_task_ends_a_wait_with_no_status() {
 #[test]
 fn a_task_that_cannot_be_resolved_fails_once_and_says_why() {
     let mut bench = Bench::new();
-    let mut work = job("work", "batch", "", "");
-    work.groups[0].tasks[0].config = serde_json::json!({ "x": "${NOMAD_PORT_nope}" });
-    bench.run(work);
+    bench.run(referring_to("NOMAD_PORT_nope", job("work", "batch", "", "")));
     let Some(JobOutcome::NotPlaced(reason)) = bench.outcome("work", WhenBlocked::Wait) else {
         panic!("{:?}", bench.status("work"))
     };
     assert!(reason.contains("NOMAD_PORT_nope"), "{reason}");
+}
+
+#[test]
+fn what_a_loading_driver_has_not_reported_does_not_count_as_unset() {
+    let mut bench = Bench::new();
+    let loading = DriverView { health: None, filesystem: Filesystem::Host };
+    bench.change_node(|view| drop(view.drivers.insert("other".into(), loading)));
+    let lacks =
+        "constraint {\n attribute = \"${attr.driver.other}\"\n operator = \"is_not_set\"\n}";
+    bench.run(job("lacks", "service", lacks, ""));
+    bench.run(job("reads", "service", "", &task("t", "env {\n V = \"${attr.driver.other}\"\n}")));
+    assert_eq!(bench.read(|db| db.attempts()), []);
+    bench.change_node(|view| {
+        view.drivers.get_mut("other").unwrap().health = Some(Health::Healthy);
+        view.node.attributes.insert("driver.other".into(), "1".into());
+    });
+    bench.settle();
+    bench.assert_blocked("lacks", "is_not_set");
+    assert_eq!(bench.the_running("reads").spec.env["V"], "1");
+}
+
+#[test]
+fn times_are_reported_to_the_millisecond() {
+    let mut bench = Bench::new();
+    bench.facts().now = "2027-01-01T00:00:00.123456789Z".parse().unwrap();
+    bench.run(job("tick", "batch", "periodic {\n crons = [\"* * * * *\"]\n}", ""));
+    bench.wait(60);
+    let json = serde_json::to_string(&bench.status("tick")).unwrap();
+    let lengths = json.split('"').filter(|text| text.starts_with("2027-")).map(str::len);
+    assert_eq!(lengths.collect::<Vec<_>>(), ["2027-01-01T00:00:00.123Z".len(); 10]);
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use outrigger_model::allocation::AllocationState;
+use outrigger_model::allocation::{Allocation, AllocationState, Cause, Rollout, Stage};
 use outrigger_model::driver::Health;
 use outrigger_model::evaluation::EvaluationStatus;
 use outrigger_model::job::Job;
@@ -26,6 +26,9 @@ struct Shape {
     version: u8,
     rack: Option<&'static str>,
     restarts: u32,
+    limit: Option<u32>,
+    /// A reference in its config that cannot be resolved.
+    typo: Option<&'static str>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,8 +56,10 @@ fn one_of<T: Clone + std::fmt::Debug>(items: &'static [T]) -> impl Strategy<Valu
 fn step() -> impl Strategy<Value = Step> {
     let kind = one_of(&["service", "service", "batch", "system", "periodic"]);
     let rack = one_of(&[None, None, Some("a"), Some("b")]);
-    let shape = (kind, 0..4u32, 1..3usize, 0..4usize, 0..2u8, rack, 0..2u32).prop_map(
-        |(kind, count, tasks, ports, version, rack, restarts)| Shape {
+    let limit = prop::option::weighted(0.3, 1..3u32);
+    let typo = prop::option::weighted(0.15, one_of(&["meta.nope", "NOMAD_PORT_nope"]));
+    let shape = (kind, 0..4u32, 1..3usize, 0..4usize, 0..2u8, rack, 0..2u32, limit, typo).prop_map(
+        |(kind, count, tasks, ports, version, rack, restarts, limit, typo)| Shape {
             kind,
             count: if kind == "system" { 1 } else { count },
             tasks,
@@ -62,6 +67,8 @@ fn step() -> impl Strategy<Value = Step> {
             version,
             rack,
             restarts,
+            limit,
+            typo,
         },
     );
     let records = one_of(&[Records::Keep, Records::Purge]);
@@ -89,14 +96,16 @@ impl Shape {
         let env = format!("env {{\n V = \"{}\"\n}}", self.version);
         let tasks: String = ["t", "u"][..self.tasks].iter().map(|it| task(it, &env)).collect();
         let (count, restarts) = (self.count, self.restarts);
-        let rack = self.rack.map(rack_is).unwrap_or_default();
+        let rack = self.rack.map(rack_is).into_iter().chain(self.limit.map(at_most));
+        let constraints: String = rack.collect();
         let group = format!(
-            "count = {count}\n{ports}{rack}restart {{\n attempts = {restarts}\n}}\n{tasks}"
+            "count = {count}\n{ports}{constraints}restart {{\n attempts = {restarts}\n}}\n{tasks}"
         );
-        match self.kind {
+        let job = match self.kind {
             "periodic" => job(name, "batch", "periodic {\n crons = [\"* * * * *\"]\n}", &group),
             kind => job(name, kind, "", &group),
-        }
+        };
+        self.typo.into_iter().fold(job, |job, typo| referring_to(typo, job))
     }
 }
 
@@ -110,6 +119,11 @@ impl Machine {
         self.bench.read(|db| db.unfinished_attempts())
     }
 
+    fn live(&self, job: &str) -> Vec<Allocation> {
+        let job = job.to_owned();
+        self.bench.read(move |db| db.live_allocations(&job))
+    }
+
     fn pick(&self, which: &Index) -> Option<Attempt> {
         let attempts = self.unfinished();
         (!attempts.is_empty()).then(|| which.get(&attempts).clone())
@@ -118,7 +132,17 @@ impl Machine {
     fn apply(&mut self, step: &Step) -> Option<()> {
         match step {
             Step::Submit(name, shape) => {
+                let mut serving = self.live(name);
+                serving.retain(|it| {
+                    it.stage == Stage::Placed && it.rollout != Some(Rollout::Arriving)
+                });
                 self.bench.register(shape.job(name));
+                if shape.typo.is_some() && shape.kind != "system" {
+                    let mut leaving = self.live(name);
+                    leaving.retain(|it| it.rollout == Some(Rollout::Leaving));
+                    let served = |it: &Allocation| serving.iter().any(|was| was.id == it.id);
+                    assert!(!leaving.iter().any(served), "it was stopped for nothing");
+                }
                 self.desired.insert(name, *shape);
             }
             Step::Stop(name, records) => {
@@ -191,8 +215,7 @@ impl Machine {
             let now = self.bench.now();
             let is_delayed = self.unfinished().iter().any(|it| it.status.state == State::Pending);
             let is_rescheduled = self.desired.keys().any(|&name| {
-                self.bench
-                    .read(move |db| db.live_allocations(name))
+                self.live(name)
                     .iter()
                     .any(|allocation| allocation.not_before().is_some_and(|time| time > now))
             });
@@ -206,16 +229,20 @@ impl Machine {
     }
 
     fn check_liveness(&self, name: &str) {
-        let running = self.bench.running(name);
+        let mut running = self.bench.running(name);
         let Some(shape) = self.desired.get(name) else { return assert_eq!(running, []) };
         let status = self.bench.status(name);
-        let live = status.allocations.iter().filter(|it| it.status != AllocationState::Stopped);
+        let is_over = |state| matches!(state, AllocationState::Stopped | AllocationState::Failed);
+        let live = status.allocations.iter().filter(|it| !is_over(it.status));
         for reason in live.filter_map(|it| it.reason.as_ref()) {
-            assert!(self.is_true(reason, shape), "{reason:?} is not so: {status:#?}");
+            assert!(self.is_true(reason, name, shape), "{reason:?} is not so: {status:#?}");
         }
+        assert!(!self.waits_for_itself(name), "it is deadlocked: {status:#?}");
         if shape.kind == "periodic" {
             return assert!(status.summary.next_launch > Some(self.bench.now()));
         }
+        // A launch from when the job was periodic runs on.
+        running.retain(|attempt| !attempt.spec.env.contains_key("NOMAD_JOB_PARENT_ID"));
         assert!(running.iter().all(|attempt| attempt.spec.index < shape.count));
         let is_blocked = status.evaluations.iter().any(|it| it.status == EvaluationStatus::Blocked);
         let is_pending = status.evaluations.iter().any(|it| it.status == EvaluationStatus::Pending);
@@ -229,13 +256,41 @@ impl Machine {
             let slot = allocations.find(|it| it.index == index && it.launch.is_none()).unwrap();
             let may_be_over = shape.kind == "batch"
                 && ["running", "complete", "failed"].contains(&&*slot.status.to_string());
-            let is_explained = is_blocked && slot.reason.is_some();
+            let is_explained = (is_blocked || shape.typo.is_some()) && slot.reason.is_some();
             assert!(runs || may_be_over || is_explained, "slot {index} is stuck: {status:#?}");
         }
     }
 
+    /// Whether what holds up the job's update leads back to an allocation that waits for it.
+    fn waits_for_itself(&self, name: &str) -> bool {
+        let is_queued = |it: &Allocation| it.rollout == Some(Rollout::Queued);
+        let mut job = name.to_owned();
+        for _ in NAMES {
+            let live = self.live(&job);
+            let in_update = live.iter().filter(|it| it.rollout.is_some());
+            let holds = in_update.filter_map(|it| Some((is_queued(it), it.hold.clone()?.cause)));
+            match holds.min_by_key(|(is_queued, _)| *is_queued) {
+                Some((_, Cause::Port(port))) => {
+                    match self.bench.read(move |db| db.port_holder(port)).filter(is_queued) {
+                        Some(holder) if holder.slot.job == name => return true,
+                        Some(holder) => job = holder.slot.job,
+                        None => return false,
+                    }
+                }
+                Some((_, Cause::Limit(_))) if job == name => {
+                    let staying = live.iter().filter(|it| !it.is_waiting() && !is_queued(it));
+                    let is_full = Some(staying.count() as u32) >= self.desired[name].limit;
+                    return live.iter().any(is_queued) && !is_full;
+                }
+                _ => return false,
+            }
+        }
+        false
+    }
+
     /// Whether a reason for being blocked still holds.
-    fn is_true(&self, reason: &str, shape: &Shape) -> bool {
+    fn is_true(&self, reason: &str, name: &str, shape: &Shape) -> bool {
+        let live = self.live(name);
         let ports = self.unfinished().into_iter().flat_map(|it| it.spec.ports.clone());
         let held: HashSet<u16> = ports.map(|port| port.host).collect();
         let facts = self.bench.facts();
@@ -244,10 +299,18 @@ impl Machine {
             ["port", port, ..] => facts.bound_ports.contains(&port.parse().unwrap()),
             ["too", "few", ..] => held.iter().filter(|port| **port >= 20000).count() > 2,
             ["driver", ..] => facts.node.drivers["fake"].health != Some(Health::Healthy),
+            ["constraint", .., "on", "one", "node"] => {
+                let placed = live.iter().filter(|it| !it.is_waiting()).count();
+                shape.limit.is_some_and(|limit| placed >= limit as usize)
+            }
+            ["task", _, "cannot", "start:", ..] => shape.typo.is_some_and(|it| reason.contains(it)),
+            ["it", "waits", "for", "its", "turn", ..] => {
+                live.iter().any(|it| it.rollout.is_some() && it.hold.is_some())
+            }
             ["constraint", ..] => {
                 shape.rack.is_some_and(|rack| rack != facts.node.node.meta["rack"])
             }
-            _ => true,
+            _ => false,
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Periodic launches, on a fake clock.
 
+use outrigger_model::driver::Health;
 use outrigger_model::job::Job;
 use outrigger_model::{EventKind, Timestamp};
 
 use super::bench::*;
-use crate::{JobState, WhenBlocked};
+use crate::{AgentError, JobState, WhenBlocked};
 
 fn periodic(cron: &str, inside: &str, in_group: &str) -> Job {
     job("tick", "batch", &format!("periodic {{\n crons = [\"{cron}\"]\n{inside}\n}}"), in_group)
@@ -105,4 +106,43 @@ fn blocked_launches_do_not_pile_up() {
     bench.settle();
     bench.the_running("tick");
     assert_eq!(bench.events(EventKind::LaunchSkipped).len(), 4);
+}
+
+#[test]
+fn blocked_launches_do_not_pile_up_while_a_driver_loads() {
+    let mut bench = Bench::new();
+    bench.run(periodic("* * * * *", "", &rack_is("b")));
+    for _ in 0..3 {
+        bench.set_health(None);
+        bench.wait(60);
+        bench.set_health(Some(Health::Healthy));
+    }
+    assert_eq!(minutes(&bench), [1]);
+}
+
+#[test]
+fn a_launch_outlasts_an_update_that_takes_its_slots_away() {
+    let mut bench = Bench::new();
+    let mut tick = periodic("* * * * *", "", &format!("count = 2\n{NO_RESTART}"));
+    bench.run(tick.clone());
+    bench.wait(60);
+    tick.groups[0].name = "renamed".into();
+    bench.run(tick);
+    assert_eq!((bench.running("tick").len(), bench.stopping("tick").len()), (2, 0));
+    bench.exit(&bench.running("tick")[0], 3);
+    bench.stop("tick");
+    bench.exit(&bench.stopping("tick")[0], 0);
+    assert_eq!(bench.shell_status("tick"), Some(3));
+}
+
+#[test]
+fn only_a_new_schedule_needs_a_launch_to_come() {
+    let mut bench = Bench::new();
+    bench.run(periodic("1 0 1 1 * 2027", "", ""));
+    bench.wait(3600);
+    bench.run(periodic("1 0 1 1 * 2027", "", "count = 2"));
+    for cron in ["0 0 1 1 * 2020", "30 2 * 3 0#2"] {
+        let never = periodic(cron, "time_zone = \"America/New_York\"", "");
+        assert!(matches!(bench.pass(|pass| pass.register(never)), Err(AgentError::InvalidJob(_))));
+    }
 }

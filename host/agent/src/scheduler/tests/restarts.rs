@@ -128,3 +128,33 @@ fn a_restart_that_waits_for_its_driver_says_so() {
     bench.exit_all("web", 1);
     assert_eq!(reason(&bench).as_deref(), Some("driver \"fake\" is unhealthy: no engine"));
 }
+
+#[test]
+fn a_restart_that_waits_says_until_when_and_is_not_counted_as_running() {
+    let mut bench = Bench::new();
+    bench.run(job("web", "service", "", &restart(1, "delay")));
+    for _ in 0..2 {
+        bench.exit_all("web", 1);
+        bench.wait(2);
+    }
+    let mut status = bench.status("web");
+    let reason = status.allocations.remove(0).reason;
+    assert_eq!(reason.as_deref(), Some("task \"t\" restarts at 2027-01-01T00:01:40Z"));
+    assert_eq!((status.summary.running, bench.read(crate::report::list)[0].running), (0, 0));
+}
+
+#[test]
+fn only_a_new_policy_ends_a_wait() {
+    for (kind, mode) in [("service", "delay"), ("system", "fail")] {
+        let mut bench = Bench::new();
+        bench.run(job("web", kind, "", &restart(1, mode)));
+        for _ in 0..2 {
+            bench.exit_all("web", 1);
+            bench.wait(2);
+        }
+        bench.run(job("web", kind, &rack_is("a"), &restart(1, mode)));
+        assert_eq!(bench.running("web"), []);
+        bench.run(job("web", kind, "", &restart(5, mode)));
+        bench.the_running("web");
+    }
+}

@@ -112,3 +112,108 @@ fn completed_work_runs_again_only_if_it_changed() {
     bench.run(web("batch", 2, 2, ""));
     assert_eq!(versions(&bench), "22");
 }
+
+/// Lets every stop take effect, until the updates of `jobs` go no further.
+fn roll_out(bench: &mut Bench, jobs: &[&str]) {
+    while let Some(leaving) = jobs.iter().find_map(|job| bench.stopping(job).pop()) {
+        bench.exit(&leaving, 0);
+    }
+}
+
+#[test]
+fn nothing_is_stopped_for_a_version_that_cannot_be_resolved() {
+    for reference in ["NOMAD_PORT_htpp", "meta.nope"] {
+        let mut bench = Bench::new();
+        bench.run(web("service", 3, 1, ""));
+        bench.run(referring_to(reference, web("service", 3, 2, "")));
+        bench.assert_blocked("web", reference);
+        assert_eq!((versions(&bench).as_str(), bench.stopping("web").len()), ("111", 0));
+    }
+}
+
+#[test]
+fn a_replacement_that_cannot_be_resolved_holds_up_the_rest() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 3, 1, ""));
+    bench.run(web("service", 3, 2, ""));
+    bench.run(referring_to("NOMAD_PORT_htpp", web("service", 3, 3, "")));
+    roll_out(&mut bench, &["web"]);
+    bench.assert_blocked("web", "NOMAD_PORT_htpp");
+    assert_eq!(versions(&bench), "11");
+}
+
+#[test]
+fn an_update_waits_for_a_port_without_hiding_others_that_wait() {
+    let mut bench = Bench::new();
+    bench.run(web("service", 1, 1, ""));
+    bench.run(job("holder", "service", "", &static_port(80)));
+    bench.run(web("service", 1, 2, &static_port(80)));
+    bench.run(job("rival", "service", "", &static_port(80)));
+    for holder in ["holder", "rival"] {
+        bench.assert_blocked("web", &format!("port 80 is held by {holder}.g[0]"));
+        assert_eq!(bench.stopping("web"), []);
+        bench.stop(holder);
+        bench.exit_all(holder, 0);
+    }
+    roll_out(&mut bench, &["web"]);
+    assert_eq!(versions(&bench), "2");
+}
+
+#[test]
+fn an_update_does_not_wait_for_those_that_wait_for_it() {
+    for (limit, expected) in [(1, "2"), (2, "22")] {
+        let mut bench = Bench::new();
+        bench.run(web("service", 3, 1, ""));
+        bench.run(web("service", 3, 2, &at_most(limit)));
+        roll_out(&mut bench, &["web"]);
+        assert_eq!(versions(&bench), expected);
+    }
+    let mut bench = Bench::new();
+    bench.run(web("service", 2, 1, ""));
+    for (version, expected) in [(2, "21"), (3, "3")] {
+        bench.run(web("service", 2, version, &static_port(80)));
+        roll_out(&mut bench, &["web"]);
+        assert_eq!(versions(&bench), expected);
+    }
+}
+
+#[test]
+fn two_jobs_can_swap_their_ports() {
+    let mut bench = Bench::new();
+    for (name, port) in [("a", 80), ("b", 81), ("a", 81), ("b", 80)] {
+        bench.run(job(name, "service", "", &static_port(port)));
+    }
+    roll_out(&mut bench, &["a", "b"]);
+    assert_eq!(["a", "b"].map(|name| bench.the_running(name).spec.ports[0].host), [81, 80]);
+}
+
+#[test]
+fn the_order_of_ports_and_files_is_no_change() {
+    let mut bench = Bench::new();
+    let file = |name| format!("template {{\n data = \"x\"\n destination = \"{name}\"\n}}\n");
+    let ports = "network {\n port \"a\" {}\n port \"b\" {}\n}\n";
+    let group = ports.to_owned() + &task("t", &(file("a") + &file("b")));
+    let mut work = job("web", "batch", "", &group);
+    bench.run(work.clone());
+    bench.exit_all("web", 0);
+    work.groups[0].ports.reverse();
+    work.groups[0].tasks[0].templates.reverse();
+    bench.run(work);
+    assert_eq!(bench.attempts("web").len(), 1);
+}
+
+#[test]
+fn rolling_back_a_version_that_never_ran_does_not_repeat_completed_work() {
+    let renamed = job("web", "batch", &rack_is("b"), &format!("count = 3\n{}", task("u", "")));
+    for second in [renamed, referring_to("NOMAD_nope", web("batch", 3, 2, ""))] {
+        let mut bench = Bench::with_history(0);
+        bench.run(web("batch", 3, 1, ""));
+        bench.exit_all("web", 0);
+        let done = bench.attempts("web");
+        bench.run(second);
+        for count in [3, 1, 3] {
+            bench.run(web("batch", count, 1, ""));
+            assert_eq!((bench.attempts("web"), bench.shell_status("web")), (done.clone(), Some(0)));
+        }
+    }
+}
