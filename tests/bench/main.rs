@@ -1,8 +1,10 @@
 //! Measures Outrigger, Nomad's `raw_exec` and a direct spawn on the same workloads, and prints the
 //! tables of `docs/performance.md`.
 //!
-//! Arguments choose among `start`, `fleet`, `logs`, `scale` and `languages`. `alone` leaves out Nomad.
+//! Arguments choose among `start`, `fleet`, `logs`, `scale`, `history` and `languages`. `alone`
+//! leaves out Nomad.
 
+mod history;
 mod languages;
 mod measure;
 mod report;
@@ -36,6 +38,9 @@ fn main() {
     }
     if wanted("scale") {
         scale(&mut report);
+    }
+    if wanted("history") {
+        history::measure(&mut report);
     }
     if wanted("languages") {
         languages::measure(&mut report);

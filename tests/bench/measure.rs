@@ -186,14 +186,14 @@ fn total(pids: &[u32], figure: fn(u32) -> Option<f64>) -> f64 {
     pids.iter().filter_map(|pid| figure(*pid)).sum()
 }
 
-fn pss(pid: u32) -> Option<f64> {
+pub fn pss(pid: u32) -> Option<f64> {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
     let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.strip_suffix("kB"))?;
     Some(line.trim().parse::<f64>().ok()? * 1024.0)
 }
 
 /// From the process's CPU clock, which counts threads that have ended too.
-fn cpu_time(pid: u32) -> Option<f64> {
+pub fn cpu_time(pid: u32) -> Option<f64> {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: each call only writes through a pointer to a live local.
     let failed = unsafe {
