@@ -96,7 +96,9 @@ fn the_spec_is_sought_beside_the_component() {
 #[test]
 fn mistakes_in_the_spec_or_the_flags_are_named() {
     let bench = Bench::new();
-    bench.test("raw_exec", &["--case", "exit:nowhere"]).exits(1).says("has no case");
+    let flags = ["--case", "exit:nowhere", "--junit", "results.xml"];
+    bench.test("raw_exec", &flags).exits(1).says("has no case");
+    assert!(bench.node.read("results.xml").contains("<error>this driver has no case"));
     bench.test("raw_exec", &["--junit", "no/where.xml"]).exits(1).says("cannot write no/where.xml");
     for (spec, cause) in [
         (PROCESS_SPEC.replacen("command", "comand", 1), "comand"),

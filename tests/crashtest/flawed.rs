@@ -34,6 +34,8 @@ flawed! {
         at "process.spawn/1/error-before": "never spawned the workload";
     retries_under_a_new_name in "exit*" breaks "one-copy"
         at "process.spawn/1/error-after": "spawned more than once, as main and retry";
+    retries_with_other_arguments in "force:start/process.spawn*" breaks "one-copy"
+        at "process.spawn/1/error-after": "spawned more than once, as main and retry";
     checkpoints_late in "force*" breaks "recover-tells-the-truth"
         at "process.spawn/1/trap-after": "`recover(no handle)` answered `gone(none)`, but process";
     trusts_its_checkpoint in "force*" breaks "recover-tells-the-truth"
@@ -56,6 +58,16 @@ flawed! {
         at "away": "`gone(exit code 0)`, but the host saw the process end with exit code 7";
     takes_signals_for_success in "*" breaks "true-exit"
         at "force": "`exited(exit code 0)`, but";
+    waits_on_after_an_error in "force*" breaks "true-exit"
+        at "process.status/1/error-before": "asked for no further call";
+    destroys_and_says_gone in "*" breaks "true-exit"
+        at "destroy": "nothing was there";
+    cuts_the_grace_short in "*" breaks "stop-stops"
+        at "overdue": "a graceful `stop` killed the workload";
+    stops_only_once in "*" breaks "stop-stops"
+        at "overdue": "after a forced stop";
+    always_sends_sigterm in "*" breaks "stop-stops"
+        at "signal": "the job asked for SIGUSR1, but `stop` ended the workload with SIGTERM";
     kills_without_grace in "*" breaks "stop-stops"
         at "stop": "a graceful `stop` killed the workload";
     forces_politely in "force:repeats" breaks "stop-stops"

@@ -88,10 +88,25 @@ fn a_build_that_reads_the_old_handles_passes_a_swap() {
 #[test]
 fn a_workload_that_ignores_its_signal_is_not_held_against_the_driver() {
     let bench = Bench::new();
-    let deaf = r#"["-c", "trap '' INT TERM; exec sleep 600"]"#;
+    let deaf = r#"["-c", "sleep 0.02; trap '' INT USR1; exec sleep 600"]"#;
     let spec = PROCESS_SPEC.replace("/bin/sleep", "/bin/sh").replace(r#"["600"]"#, deaf);
     bench.node.write("process.hcl", spec);
     passes(&bench, "raw_exec", &["--quick", "--case", "s*"]);
+}
+
+#[test]
+fn a_slow_start_passes_if_the_spec_allows_for_it() {
+    let bench = Bench::new();
+    bench.node.write("process.hcl", format!("{PROCESS_SPEC}start_timeout = \"1m\""));
+    passes(&bench, "sound-slow", &["--case", "force"]);
+}
+
+#[test]
+fn a_probe_that_sees_nothing_is_warned_of() {
+    let bench = Bench::new();
+    bench.node.write("process.hcl", format!("{PROCESS_SPEC}probe = [\"true\"]"));
+    let report = passes(&bench, "raw_exec", &["--case", "force"]);
+    assert!(report["warnings"].to_string().contains("never listed anything"), "{report:#}");
 }
 
 #[test]

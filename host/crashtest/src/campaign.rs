@@ -65,6 +65,7 @@ impl Subject {
             progress,
         };
         campaign.record().await;
+        campaign.warn_of_blind_probe();
         campaign.replay().await;
         let Campaign { mut report, trouble, queue, setting, .. } = campaign;
         report.left_behind.extend(scratch.remove().err());
@@ -138,7 +139,9 @@ impl Campaign {
             for lifecycle in Lifecycle::all(build) {
                 let case = Case { lifecycle, trial: Trial::Recording };
                 let is_basis = matches!(lifecycle.course, Course::Exit | Course::Force);
-                if !is_basis && !self.may_select_in(lifecycle) {
+                let can_freeze = self.profiles.get(&build).is_some_and(|it| it.can_freeze);
+                let is_possible = can_freeze || lifecycle.course != Course::Overdue;
+                if !is_basis && !(is_possible && self.may_select_in(lifecycle)) {
                     continue;
                 }
                 let doing = format!("Recording: {}", lifecycle.title());
@@ -165,6 +168,14 @@ impl Campaign {
             if !self.is_going_on() {
                 return;
             }
+        }
+    }
+
+    fn warn_of_blind_probe(&mut self) {
+        let has_seen_nothing = self.profiles.values().all(|profile| profile.most_things == 0);
+        if self.setting.subject.probe.is_some() && has_seen_nothing && self.is_going_on() {
+            let warning = "the spec's `probe` never listed anything, so it checks nothing";
+            self.report.warnings.push(warning.to_owned());
         }
     }
 

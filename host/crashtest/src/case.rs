@@ -118,7 +118,11 @@ struct Script<'a> {
 impl Script<'_> {
     async fn play(&mut self, alloc_dir: &Path) -> Result<(), Halt> {
         let lifecycle = self.stage.lifecycle();
-        let spec = self.stage.subject.task(lifecycle, alloc_dir).map_err(Halt::trouble)?;
+        let spec = self
+            .stage
+            .subject
+            .task(lifecycle, self.stage.profile.job_signal(), alloc_dir)
+            .map_err(Halt::trouble)?;
         self.host.start(spec.clone()).await?;
         self.host.demand(|_, status| status.state == TaskState::Running).await?;
         if lifecycle.first_build == Build::Old {
@@ -133,7 +137,7 @@ impl Script<'_> {
         match lifecycle.course {
             Course::Exit => {}
             Course::Away => self.leave().await?,
-            Course::Stop | Course::Sigterm => {
+            Course::Stop | Course::Signal | Course::Overdue => {
                 let stop =
                     Stop::graceful(&spec, "the crash test", Timestamp::now(), Duration::ZERO);
                 self.stop_gracefully(stop).await?;
@@ -158,7 +162,10 @@ impl Script<'_> {
         self.host.wait(limit, is_steady).await?;
         let has_open_call = |state: &State| state.journal.calls.iter().any(|call| call.is_open());
         // A workload may also need a moment to set up its signal handlers.
-        if (is_recording && stage.read(has_open_call)) || self.host.patience().is_confirming() {
+        let is_signalled = matches!(stage.lifecycle().course, Course::Stop | Course::Signal);
+        if (is_recording && (is_signalled || stage.read(has_open_call)))
+            || self.host.patience().is_confirming()
+        {
             self.host.wait(SETTLE, |_, _| false).await?;
         }
         if stage.is_fault_free() {

@@ -123,14 +123,14 @@ impl Judge {
                 if passage.took_effect() && self.spawned.iter().all(|(it, _)| it != name) =>
             {
                 self.spawned.push((name.to_owned(), command.to_owned()));
-                self.count_copies(command)
+                self.count_copies(name, command)
             }
             _ => Ok(()),
         }
     }
 
     /// A process like the workload is a copy of it, unless the other workload has one beside it too.
-    fn count_copies(&self, newest: &str) -> Verdict {
+    fn count_copies(&self, its_name: &str, newest: &str) -> Verdict {
         let (ours, other) = match self.lifecycle.workload() {
             Workload::Exits => (Workload::Exits, Workload::RunsForever),
             Workload::RunsForever => (Workload::RunsForever, Workload::Exits),
@@ -140,13 +140,20 @@ impl Judge {
             return Ok(());
         };
         let main = self.profile.main.map(|main| main.index);
+        // A copy may differ only in that it is told its own name.
+        let unnamed = newest.replace(its_name, "");
+        let is_copy =
+            |(name, it): &&(String, String)| it == newest || it.replace(name, "") == unnamed;
+        let copies = || self.spawned.iter().filter(is_copy);
         for (index, command) in ours.commands.iter().enumerate() {
             let is_workload = main.map_or(!other.commands.contains(command), |main| main == index);
             let beside = other.commands.iter().enumerate();
             let beside = beside.filter(|(at, it)| Some(*at) != main && *it == command).count();
-            let copies = self.spawned.iter().filter(|(_, it)| it == newest);
-            let names: Vec<_> = copies.map(|(name, _)| name.as_str()).collect();
-            if is_workload && shape(newest) == *command && names.len() > 1 + beside {
+            let names: Vec<_> = copies().map(|(name, _)| name.as_str()).collect();
+            if is_workload
+                && copies().any(|(_, it)| shape(it) == *command)
+                && names.len() > 1 + beside
+            {
                 let names = names.join(" and ");
                 let message = format!("`{newest}` was spawned more than once, as {names}");
                 return Err(Rule::OneCopy.broken(message));
@@ -160,6 +167,8 @@ impl Judge {
         let most = self.profile.most_things;
         if let Some(things) = &look.things
             && self.profile.is_remote
+            // Otherwise copies are counted as they are spawned, and this may be a temporary file.
+            && !self.profile.sees_exit()
             && !self.faulted.is_empty()
             && things.len() > most
         {
@@ -274,6 +283,15 @@ impl Judge {
     fn see_wait(&mut self, wait: &Answered<'_>) -> Verdict {
         let exit = match wait.answer {
             Ok(Reply::Progress(Progress::Exited(exit))) => exit,
+            Ok(Reply::Progress(Progress::Running { ask_again_in: None }))
+                if self.main_exit(&wait.call.before).is_some()
+                    && wait.call.before.running().is_empty() =>
+            {
+                return Err(Rule::TrueExit.broken(format!(
+                    "{wait} and asked for no further call, but all of the task's processes had \
+                     ended before it began"
+                )));
+            }
             Err(_) if !wait.had_fault && !wait.is_unavailable() => {
                 return self.see_failed_wait(wait);
             }

@@ -21,11 +21,13 @@ pub(crate) enum Course {
     Force,
     Stop,
     /// A graceful stop for which the job names the signal.
-    Sigterm,
+    Signal,
     Away,
     Destroy,
     /// `start` runs without its grants to spawn and to send requests.
     Refused,
+    /// A graceful stop of a workload that is frozen, and so has to be forced.
+    Overdue,
 }
 
 /// The two blocks of the spec.
@@ -38,9 +40,9 @@ pub(crate) enum Workload {
 impl Lifecycle {
     /// The first two show what the driver's workloads look like, which the rest rely on.
     pub fn all(first_build: Build) -> impl Iterator<Item = Self> {
-        use Course::{Away, Destroy, Exit, Force, Refused, Sigterm, Stop};
+        use Course::{Away, Destroy, Exit, Force, Overdue, Refused, Signal, Stop};
         let courses: &[Course] = match first_build {
-            Build::New => &[Exit, Force, Stop, Sigterm, Away, Destroy, Refused],
+            Build::New => &[Exit, Force, Stop, Signal, Away, Destroy, Refused, Overdue],
             Build::Old => &[Exit, Force, Stop, Away, Destroy],
         };
         courses.iter().map(move |&course| Self { course, first_build })
@@ -58,10 +60,11 @@ impl Lifecycle {
             Course::Exit => "run to exit",
             Course::Force => "stop by force",
             Course::Stop => "stop gracefully",
-            Course::Sigterm => "stop with the job's signal",
+            Course::Signal => "stop with the job's signal",
             Course::Away => "exit while the host is away",
             Course::Destroy => "destroy while running",
             Course::Refused => "fail to start",
+            Course::Overdue => "stop gracefully, then by force",
         };
         match self.first_build {
             Build::New => course.to_owned(),
@@ -80,10 +83,11 @@ impl fmt::Display for Lifecycle {
             Course::Exit => "exit",
             Course::Force => "force",
             Course::Stop => "stop",
-            Course::Sigterm => "sigterm",
+            Course::Signal => "signal",
             Course::Away => "away",
             Course::Destroy => "destroy",
             Course::Refused => "refused",
+            Course::Overdue => "overdue",
         })
     }
 }

@@ -79,10 +79,14 @@ impl Planner {
 
     pub fn first_faults(&mut self, recording: &Case, journal: &Journal) -> Vec<Case> {
         let Lifecycle { course, first_build } = recording.lifecycle;
-        if course == Course::Sigterm {
+        if course == Course::Signal {
             return Vec::new();
         }
         let mut faults = self.faults_at(exposed(journal, &journal.entries));
+        if course == Course::Overdue {
+            // The other steps are those of `Stop` and `Force`.
+            faults.retain(|fault| matches!(fault.site.step, Step::Stop | Step::Force));
+        }
         if self.depth == Depth::Quick {
             // Up to the stop, these two are the same lifecycle.
             let is_shared = |it: &Injection| it.site.step < Step::Stop && course == Course::Stop;

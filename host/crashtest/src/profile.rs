@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use outrigger_model::driver::Progress;
-use outrigger_model::{Exit, Termination};
+use outrigger_model::{Exit, Signal, Termination};
 use outrigger_runner::CallKind;
 
-use crate::journal::{Cue, End, Journal, Passage, Reply};
+use crate::journal::{Cue, End, Entry, Journal, Passage, Reply};
 use crate::lifecycle::{Course, Workload};
 use crate::site::{Effect, Import, Step, shape};
 
@@ -28,6 +28,8 @@ pub(crate) struct Profile {
     pub acts_by_get: bool,
     /// Whether a forced `stop` or a `destroy` sends signals.
     pub forces_by_signal: bool,
+    /// Whether the driver can watch and force a workload that has had SIGSTOP.
+    pub can_freeze: bool,
     pub wait_blocks: bool,
     /// Whether a graceful `stop` waits for the workload to end.
     pub stop_blocks: bool,
@@ -87,8 +89,21 @@ impl Profile {
         let needs_force = recordings.iter().filter(|it| {
             it.journal.has_cue(Cue::StopGracefully) && it.journal.has_cue(Cue::StopByForce)
         });
+        let main = exit.zip(force).and_then(|(exit, force)| Main::find(exit, force, exit_code));
+        let forces_directly =
+            force.into_iter().flat_map(Journal::passages).any(|Passage { site, .. }| {
+                site.step == Step::Force
+                    && matches!(site.import.name, "process.kill" | "process.signal")
+            });
+        let may_ask_workload = [CallKind::Wait, CallKind::Recover]
+            .into_iter()
+            .flat_map(imports)
+            .any(Import::is_remote);
         Self {
-            main: exit.zip(force).and_then(|(exit, force)| Main::find(exit, force, exit_code)),
+            main,
+            can_freeze: main.is_some_and(|main| main.bears_exit)
+                && forces_directly
+                && !may_ask_workload,
             starts: starts.collect(),
             most_things: things.map(Vec::len).max().unwrap_or(0),
             is_remote: journals().flat_map(Journal::passages).any(|it| it.site.import.is_remote()),
@@ -105,14 +120,25 @@ impl Profile {
                 let first = force.calls_of(CallKind::Wait).next();
                 first.is_some_and(|wait| wait.answer().is_none() || wait.has_exited())
             }),
-            stop_blocks: journal(Course::Stop).is_some_and(|stop| {
-                stop.calls_of(CallKind::Stop).next().is_some_and(|it| it.answer().is_none())
-            }),
+            stop_blocks: [Course::Stop, Course::Overdue]
+                .into_iter()
+                .filter_map(journal)
+                .any(stop_blocked),
             time_to_exit: exit.and_then(time_to_exit).unwrap_or_default(),
             exits: recordings.iter().filter_map(|it| Some((it.course, it.exit()?))).collect(),
             needs_force: needs_force.map(|it| it.course).collect(),
             pace: pace(recordings),
         }
+    }
+
+    /// Whether the host sees the workload's own exit.
+    pub fn sees_exit(&self) -> bool {
+        self.main.is_some_and(|main| main.bears_exit)
+    }
+
+    /// Where the test can see which signal arrives, it names one that no driver has as its default.
+    pub fn job_signal(&self) -> Signal {
+        if self.sees_exit() { Signal::USR1 } else { Signal::TERM }
     }
 }
 
@@ -130,6 +156,14 @@ impl Recording<'_> {
             _ => Duration::ZERO,
         }
     }
+}
+
+/// Whether no `stop` had answered by the time that force was used.
+fn stop_blocked(journal: &Journal) -> bool {
+    let is_force = |entry: &Entry| matches!(entry, Entry::Cue(Cue::StopByForce));
+    let is_answer = |entry: &Entry| matches!(entry, Entry::Answered(call) if journal.calls[*call].kind() == CallKind::Stop);
+    journal.calls_of(CallKind::Stop).next().is_some()
+        && !journal.entries.iter().take_while(|entry| !is_force(entry)).any(is_answer)
 }
 
 fn time_to_exit(journal: &Journal) -> Option<Duration> {

@@ -35,7 +35,7 @@ pub struct Report {
     counts: Counts,
     /// The simplest first.
     failures: Vec<Failure>,
-    warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) left_behind: Vec<String>,
     cases: Vec<Finding>,
     /// The command line, up to the case's id.
@@ -186,7 +186,7 @@ impl Report {
         let was_forced = run.journal.has_cue(Cue::StopByForce);
         if run.case.lifecycle.course == Course::Stop && was_forced {
             let warning = "the `runs_forever` workload ignores a graceful stop, so the test had to \
-                           force it. One that ends on its stop signal tests more";
+                           force it. The exit after a signal was not checked";
             self.warnings.push(warning.to_owned());
         }
         self.warnings.extend(run.advice.iter().cloned());

@@ -76,7 +76,12 @@ impl Subject {
     }
 
     /// The task as a job would give it, with its environment and interpolation.
-    pub(crate) fn task(&self, lifecycle: Lifecycle, alloc_dir: &Path) -> Result<TaskSpec> {
+    pub(crate) fn task(
+        &self,
+        lifecycle: Lifecycle,
+        job_signal: Signal,
+        alloc_dir: &Path,
+    ) -> Result<TaskSpec> {
         let config = match lifecycle.workload() {
             Workload::Exits => &self.spec.exits,
             Workload::RunsForever => &self.spec.runs_forever,
@@ -94,7 +99,7 @@ impl Subject {
             resources: defaults.resources,
             logs: defaults.logs,
             restart: RestartPolicy { attempts: 0, interval, delay, mode: RestartMode::Fail },
-            kill_signal: (lifecycle.course == Course::Sigterm).then_some(Signal::TERM),
+            kill_signal: (lifecycle.course == Course::Signal).then_some(job_signal),
             kill_timeout: KILL_TIMEOUT,
             shutdown_delay: Duration::ZERO,
             templates: Vec::new(),

@@ -1,5 +1,7 @@
 //! `driver-test.hcl`: how the crash test asks a driver for its two workloads.
 
+use std::time::Duration;
+
 use outrigger_model::Schema;
 use serde_json::Value as Json;
 
@@ -16,7 +18,7 @@ const FILE: Section = Section {
         Section { blocks: CONFIG, ..Section::new("runs_forever", Form::Single, "") },
         Section { blocks: CONFIG, ..Section::new("exits", Form::Single, "code") },
     ],
-    ..Section::new("", Form::Single, "probe")
+    ..Section::new("", Form::Single, "probe start_timeout")
 };
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub struct TestSpec {
     pub exit_code: i32,
     /// A program and its arguments. It prints a line for each thing that exists for `$TASK_ID`.
     pub probe: Option<Vec<String>>,
+    /// How long `start` may take, if it is slow by design.
+    pub start_timeout: Option<Duration>,
     source: Source,
     file: Block,
 }
@@ -75,6 +79,7 @@ impl TestSpec {
             return Err(problem.hint("give a program and its arguments, or remove it"));
         }
         let (runs_forever, exits) = (config(runs_forever)?, config(exits)?);
-        Ok(Self { runs_forever, exits, exit_code, probe, source, file })
+        let start_timeout = file.duration("start_timeout")?;
+        Ok(Self { runs_forever, exits, exit_code, probe, start_timeout, source, file })
     }
 }

@@ -26,7 +26,9 @@ pub struct UnknownSignal(String);
 impl Signal {
     pub const INT: Self = Self(2);
     pub const KILL: Self = Self(9);
+    pub const USR1: Self = Self(10);
     pub const TERM: Self = Self(15);
+    pub const STOP: Self = Self(19);
 
     pub fn from_number(number: i32) -> Option<Self> {
         (1..=REALTIME_MAX).contains(&number).then_some(Self(number))

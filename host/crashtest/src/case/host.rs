@@ -205,6 +205,8 @@ impl TestHost {
             && !look.processes.iter().any(is_done);
         if is_put_off && state.judge.may_await_request() {
             FOR_REQUEST
+        } else if let Some(limit) = stage.subject.spec.start_timeout.filter(|_| is_starting) {
+            limit
         } else if is_recording && is_starting && may_be_fetching {
             FOR_FIRST_START
         } else if stage.profile.pace.is_none() && still_runs {

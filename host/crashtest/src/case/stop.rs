@@ -5,10 +5,10 @@ use std::time::Duration;
 use outrigger_model::attempt::{Status, Stop};
 use outrigger_model::{Signal, Timestamp};
 use outrigger_runner::CallKind;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::Script;
 use super::host::Waited;
-use super::{SETTLE, Script};
 use crate::journal::Cue;
 use crate::lifecycle::Course;
 use crate::plan::Trial;
@@ -17,27 +17,35 @@ use crate::site::Step;
 use crate::stage::{Halt, Sight, State};
 
 impl Script<'_> {
-    /// If a driver's force is made of signals, it has to work on a workload that ignores them.
-    /// Only SIGKILL ends a stopped process.
+    /// Only SIGKILL ends a stopped process, so it stands for a workload that ignores its signals.
     pub(super) async fn freeze(&self) -> Result<(), Halt> {
-        let stage = self.stage;
-        let is_due = stage.case.trial == Trial::Repeats
-            && stage.profile.forces_by_signal
-            && matches!(stage.lifecycle().course, Course::Force | Course::Destroy)
-            && stage.profile.main.is_some_and(|main| main.bears_exit);
+        let (stage, profile) = (self.stage, &self.stage.profile);
+        let is_due = match stage.lifecycle().course {
+            Course::Overdue => true,
+            Course::Force | Course::Destroy => {
+                stage.case.trial == Trial::Repeats
+                    && profile.forces_by_signal
+                    && profile.sees_exit()
+            }
+            _ => false,
+        };
         if !is_due {
             return Ok(());
         }
         let context = self.context()?;
         let look = stage.look(&context, Sight::Processes).await?;
         let main = stage.read(|state| state.judge.main_process(&look));
-        let (Some(main), Some(task), Ok(stop)) = (main, &context.task, "STOP".parse()) else {
-            return Ok(());
-        };
+        let (Some(main), Some(task)) = (main, &context.task) else { return Ok(()) };
         stage.cue(Cue::Freeze);
-        task.processes().signal(&look.processes[main].0, stop).await.map_err(Halt::trouble)?;
+        let name = &look.processes[main].0;
+        task.processes().signal(name, Signal::STOP).await.map_err(Halt::trouble)?;
         // A fatal signal that came while this one was pending would still get through.
-        sleep(SETTLE).await;
+        let frozen = async {
+            while look.pid_of(main).is_some_and(is_unfrozen) {
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let _it_may_be_traced = timeout(self.host.patience().brief(profile), frozen).await;
         Ok(())
     }
 
@@ -50,13 +58,14 @@ impl Script<'_> {
         let stage = self.stage;
         self.host.stop(Cue::StopGracefully, stop).await?;
         let limit = self.host.patience().brief(&stage.profile);
-        if stage.case.trial == Trial::Recording {
+        let course = stage.lifecycle().course;
+        if stage.case.trial == Trial::Recording && course != Course::Overdue {
             let has_exited = |state: &State, _: &Status| state.is_exit_known;
             if self.host.wait(limit, has_exited).await? == Waited::Enough {
                 return Ok(());
             }
             self.check_delivery(limit).await?;
-        } else if stage.profile.needs_force.contains(&stage.lifecycle().course) {
+        } else if course == Course::Overdue || stage.profile.needs_force.contains(&course) {
             let is_delivered = |state: &State, _: &Status| {
                 state.journal.calls_of(CallKind::Stop).next_back().is_some_and(|stop| {
                     stop.reply().is_some() || (stop.is_open() && stage.profile.stop_blocks)
@@ -90,19 +99,19 @@ impl Script<'_> {
             // The signal is not what holds things up.
             return self.host.demand(|_, _| false).await;
         }
-        let (Some(main), Some(task), Course::Sigterm) =
+        let (Some(main), Some(task), Course::Signal) =
             (main, &context.task, stage.lifecycle().course)
         else {
             return Ok(());
         };
         stage.cue(Cue::SendSignal);
-        let name = &look.processes[main].0;
-        task.processes().signal(name, Signal::TERM).await.map_err(Halt::trouble)?;
+        let (name, signal) = (&look.processes[main].0, stage.profile.job_signal());
+        task.processes().signal(name, signal).await.map_err(Halt::trouble)?;
         match self.host.wait(limit / 2, |state, _| state.is_exit_known).await {
             Ok(Waited::InVain) => Ok(()),
             Ok(Waited::Enough) | Err(Halt::Over) => {
                 let message = format!(
-                    "a graceful `stop` did not deliver SIGTERM to process {name}, which ended as \
+                    "a graceful `stop` did not deliver {signal} to process {name}, which ended as \
                      soon as the test sent that signal itself"
                 );
                 Err(Halt::Broken(Rule::StopStops.broken(message).resting_on(Evidence::TimeOut)))
@@ -110,4 +119,9 @@ impl Script<'_> {
             Err(halt) => Err(halt),
         }
     }
+}
+
+fn is_unfrozen(pid: u32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"));
+    status.is_ok_and(|status| !status.contains("\nState:\tT"))
 }

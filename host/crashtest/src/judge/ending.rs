@@ -6,6 +6,7 @@ use outrigger_runner::CallKind;
 use super::truth::Truth;
 use super::{Answered, Judge, Verdict};
 use crate::journal::{DriverCall, Journal, Passage, Reply};
+use crate::lifecycle::Course;
 use crate::rule::{Evidence, Rule, Violation};
 use crate::site::Effect;
 use crate::witness::Look;
@@ -13,7 +14,7 @@ use crate::witness::Look;
 impl Judge {
     pub(super) fn see_stop(&self, stop: &Answered<'_>) -> Verdict {
         if stop.answer.is_ok() || stop.had_fault || stop.is_unavailable() {
-            return Ok(());
+            return self.check_signal(stop);
         }
         Err(match self.truth(&stop.call.before) {
             Truth::Ended => {
@@ -34,7 +35,7 @@ impl Judge {
             Ok(Reply::Destruction(Destruction::Destroyed | Destruction::Gone)) => {
                 self.is_cleared = remains.is_empty();
                 if self.is_cleared {
-                    return Ok(());
+                    return self.check_what_was_found(destroy);
                 }
                 let by_host = !destroy.after.running().is_empty();
                 let by_host = if by_host { ". The host had to clean up after it" } else { "" };
@@ -49,6 +50,20 @@ impl Judge {
             }
             _ => Err(self.failed_destroy(destroy.call, &destroy.to_string())),
         }
+    }
+
+    /// `gone` would have the task reported as one that had ended by itself.
+    fn check_what_was_found(&self, destroy: &Answered<'_>) -> Verdict {
+        let was_running = self.lifecycle.course == Course::Destroy
+            && self.launch.has_succeeded()
+            && self.faulted.is_empty()
+            && self.destroys == 1;
+        if was_running && matches!(destroy.answer, Ok(Reply::Destruction(Destruction::Gone))) {
+            let message =
+                format!("{destroy}, which means that nothing was there, but it ended the workload");
+            return Err(Rule::TrueExit.broken(message));
+        }
+        Ok(())
     }
 
     pub(super) fn failed_destroy(&self, destroy: &DriverCall, what: &str) -> Violation {

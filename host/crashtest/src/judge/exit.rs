@@ -39,7 +39,7 @@ impl Judge {
         {
             return Some(format!("`{kind}` had given {earlier}"));
         }
-        match seen.filter(|_| self.profile.main.is_some_and(|main| main.bears_exit)) {
+        match seen.filter(|_| self.profile.sees_exit()) {
             Some(seen) => {
                 // Only a shell or an engine in between has cause to fold a signal into a code.
                 let is_folded = matches!(seen.termination, Termination::Signal(_))
@@ -77,8 +77,8 @@ impl Judge {
     }
 
     /// A graceful stop uses the job's signal, and no force.
-    fn check_signal(&self, call: &Answered<'_>) -> Verdict {
-        let is_direct = self.profile.main.is_some_and(|main| main.bears_exit);
+    pub(super) fn check_signal(&self, call: &Answered<'_>) -> Verdict {
+        let (is_direct, asked) = (self.profile.sees_exit(), self.profile.job_signal());
         let Some(Termination::Signal(signal)) =
             self.main_exit(call.after).map(|it| &it.termination)
         else {
@@ -89,8 +89,8 @@ impl Judge {
             (_, Signal::KILL) => {
                 "a graceful `stop` killed the workload, with all its time left".into()
             }
-            (Course::Sigterm, signal) if signal != Signal::TERM => {
-                format!("the job asked for SIGTERM, but `stop` ended the workload with {signal}")
+            (Course::Signal, signal) if signal != asked => {
+                format!("the job asked for {asked}, but `stop` ended the workload with {signal}")
             }
             _ => return Ok(()),
         };

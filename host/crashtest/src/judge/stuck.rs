@@ -36,7 +36,11 @@ impl Judge {
         let Some((call, answer)) =
             answered.filter(is_put_off).and_then(|it| Some((it, it.answer()?)))
         else {
-            let message = format!("`{}` gave no answer within {waited}", last.request);
+            let hint = match kind {
+                CallKind::Start => ". If it needs longer, set `start_timeout` in the spec",
+                _ => "",
+            };
+            let message = format!("`{}` gave no answer within {waited}{hint}", last.request);
             return Some(Rule::Answers.broken(message));
         };
         let what = format!("`{}` still answered `{}` after {waited}", call.request, Said(answer));

@@ -25,6 +25,25 @@ impl Report {
         xml.get_mut().flush()
     }
 
+    /// For a test that could not be carried out.
+    pub fn write_junit_error(out: impl Write, message: &str) -> io::Result<()> {
+        let mut xml = Writer::new_with_indent(out, ' ', 2);
+        let name = ("name", "crash test");
+        let suite = xml.create_element("testsuite").with_attributes([
+            name,
+            ("tests", "1"),
+            ("errors", "1"),
+        ]);
+        suite.write_inner_content(|xml| {
+            let case = xml.create_element("testcase").with_attribute(name);
+            case.write_inner_content(|xml| {
+                xml.create_element("error").write_text_content(BytesText::new(message)).map(drop)
+            })
+            .map(drop)
+        })?;
+        xml.get_mut().flush()
+    }
+
     fn write_case<W: Write>(&self, xml: &mut Writer<W>, finding: &Finding) -> io::Result<()> {
         let class = format!("{}.{}", self.driver, finding.lifecycle);
         let case = xml.create_element("testcase").with_attributes([

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use outrigger_crashtest::{Depth, Options, Progress, Report, Subject};
+use outrigger_model::text::escape;
 use outrigger_sandbox::Sandbox;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -67,7 +68,12 @@ impl Args {
         });
         let junit = junit.transpose()?;
         let report =
-            runtime::host(test(Options { component, spec, from, driver, case, depth, jobs }))?;
+            runtime::host(test(Options { component, spec, from, driver, case, depth, jobs }));
+        if let (Err(error), Some((file, _))) = (&report, &junit) {
+            let _the_first_error_matters =
+                Report::write_junit_error(file, &escape(&format!("{error:#}")));
+        }
+        let report = report?;
         format.show(&report, Report::to_string)?;
         if let Some((file, failed)) = junit {
             report.write_junit(BufWriter::new(file)).context(failed)?;
