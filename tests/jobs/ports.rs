@@ -111,7 +111,7 @@ fn ports_that_other_programs_hold_are_skipped_and_waited_for() {
     node.cli(&["job", "wait", "dynamic"]).ok();
     assert_eq!(starts(&node), [format!("{port} 127.0.0.2:{port}")]);
 
-    let udp = UdpSocket::bind(("127.0.0.1", port)).unwrap();
+    let udp = UdpSocket::bind(("127.0.0.2", port)).unwrap();
     node.submit(&newcomer(&node, port));
     wait_for_evaluation(&node, "new", "blocked", "in use by another program");
     drop(udp);
