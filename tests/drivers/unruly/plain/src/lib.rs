@@ -1,4 +1,4 @@
-//! `unruly`: misbehaves as its config and settings say. `../shared/src/lib.rs` lists the keys.
+//! `unruly`: misbehaves as its config and settings say. The crate `unruly-shared` lists the keys.
 
 use unruly_shared::{Build, Config, Unruly};
 
