@@ -15,6 +15,7 @@ install -D -m 644 -t "$top/wit" "$source"/wit/*.wit
 install -D -m 644 -t "$top/systemd" "$source/packaging/outrigger.service"
 install -D -m 644 -t "$top/docs" "$source"/docs/*.md
 install -D -m 644 -t "$top/examples/jobs" "$source"/examples/jobs/*.hcl
+install -m 644 -t "$top/examples" "$source/examples/embed.rs"
 install -m 644 -t "$top" "$source/README.md" "$source/LICENSE"
 mkdir "$top/completions"
 "$executable" completions bash >"$top/completions/outrigger.bash"

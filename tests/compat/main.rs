@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use outrigger_test_support::{Job, Task, id, json, node};
+use outrigger_test_support::{Job, Task, drivers, id, json, node};
 
 #[test]
 fn a_data_directory_of_version_1_opens_whole_and_runs_on() {
@@ -64,4 +64,15 @@ fn a_driver_built_on_wit_0_1_0_runs() {
     node.cli(&["job", "stop", "app"]).ok();
     node.cli(&["job", "wait", "app"]).exits(123);
     assert_eq!(node.cli(&["task", "logs", id(&task), "--stderr"]).ok().stdout, "from the driver\n");
+}
+
+/// Running tasks hold this one. A build that writes another has to migrate it.
+#[test]
+fn raw_exec_writes_the_handle_of_version_1() {
+    let node = node!();
+    let spec = node.write("spec.hcl", include_str!("../../drivers/raw-exec/driver-test.hcl"));
+    let test = ["driver", "test", &drivers::file("raw_exec"), "--spec", &spec, "--case", "exit"];
+    node.cli(&[&test[..], &drivers::ALLOW_ALL[..]].concat())
+        .ok()
+        .prints(r#"handle v1 {"process":"main"}"#);
 }

@@ -21,6 +21,14 @@ fn stdout_is_the_block_alone_and_nothing_is_granted_by_default() {
 }
 
 #[test]
+fn no_agent_takes_a_plugins_data_directory() {
+    let node = node!();
+    install(&node, &["raw_exec"]).ok();
+    node.cli(&["task", "list"]).exits(1).says("once Nomad runs");
+    node.cli(&["agent"]).exits(1).says("belongs to a Nomad plugin");
+}
+
+#[test]
 fn run_by_hand_the_plugin_says_what_it_is_for() {
     let mut node = node!();
     install(&node, &["raw_exec", "--name", "mine"]).ok();

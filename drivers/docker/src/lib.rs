@@ -209,3 +209,17 @@ impl Cleanup for Docker {
 }
 
 outrigger_driver::export!(Docker, signals, logs, stats, cleanup);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_of_version_1_opens() {
+        let launch: Launch = serde_json::from_str(r#"{"container":"c0","at_ms":7}"#).unwrap();
+        assert_eq!(
+            (Launch::VERSION, launch.container.as_deref(), launch.at_ms),
+            (1, Some("c0"), 7)
+        );
+    }
+}

@@ -29,6 +29,11 @@ impl Manifest {
     }
 }
 
+/// Whether a plugin was installed with this data directory.
+pub fn is_plugin_dir(data_dir: &Path) -> bool {
+    Home::of(data_dir).manifest_path().exists()
+}
+
 #[derive(Clone)]
 pub struct Home(PathBuf);
 
@@ -98,6 +103,17 @@ impl Home {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_manifest_of_format_1_opens() {
+        let stored = r#"{"format": 1, "driver": "app", "block_digest": "ab",
+            "outline": {"task_schema": "{\"type\": \"object\"}", "image_fs": true}}"#;
+        let Manifest { driver, outline, block_digest, .. } = serde_json::from_str(stored).unwrap();
+        assert_eq!(
+            (&*driver, outline.image_fs, block_digest.as_deref()),
+            ("app", true, Some("ab"))
+        );
+    }
 
     #[test]
     fn a_damaged_manifest_counts_as_none_and_a_later_one_is_refused() {

@@ -26,5 +26,6 @@ mod task_config;
 mod values;
 mod wire;
 
+pub use home::is_plugin_dir;
 pub use install::{Installation, Installed, install};
 pub use plugin::{Wiring, driver_of_executable, serve};

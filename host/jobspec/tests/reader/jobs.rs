@@ -252,3 +252,9 @@ fn the_examples_are_valid_and_draw_no_warning() {
         assert_eq!((&*file.job().name, file.warning()), (name, None));
     }
 }
+
+#[test]
+fn a_job_with_every_key_that_version_1_stored_opens_whole() {
+    let stored = include_str!("../../../../tests/compat/job-v1.json");
+    assert_eq!(serde_json::from_str::<Job>(stored).unwrap(), crate::job(EVERYTHING));
+}

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use outrigger_agent::Agent;
 use outrigger_agent::api::Api;
 use outrigger_jobspec::{AgentConfig, Source};
@@ -27,6 +27,11 @@ pub struct Args {
 
 pub fn run(args: &Args, data_dir: PathBuf) -> Result<()> {
     let config = read_config(args.config.as_deref())?;
+    ensure!(
+        !outrigger_nomad::is_plugin_dir(&data_dir),
+        "{} belongs to a Nomad plugin. Give the agent a data directory of its own",
+        data_dir.display()
+    );
     logging::start(args.log_format, "info");
     runtime::host(async {
         let mut interrupt = signal(SignalKind::interrupt())?;

@@ -32,10 +32,10 @@ pub struct Client {
 pub struct Refusal(pub ErrorBody);
 
 #[derive(Debug, thiserror::Error)]
-#[error("no agent is running in {dir}. Start one with `outrigger agent{flag}`")]
+#[error("no agent is running in {dir}. {advice}")]
 pub struct NoAgent {
     dir: String,
-    flag: String,
+    advice: String,
 }
 
 impl Client {
@@ -96,11 +96,17 @@ impl Client {
     }
 
     fn unreachable(&self, dir: &Path, error: &io::Error) -> anyhow::Error {
-        let dir = dir.display();
+        let (is_plugins, dir) = (outrigger_nomad::is_plugin_dir(dir), dir.display());
         match error.kind() {
             ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
                 let flag = self.given_dir.as_ref().map(|_| format!(" --data-dir {dir}"));
-                NoAgent { dir: dir.to_string(), flag: flag.unwrap_or_default() }.into()
+                let advice = match is_plugins {
+                    true => "It is a Nomad plugin's, which answers once Nomad runs".to_owned(),
+                    false => {
+                        format!("Start one with `outrigger agent{}`", flag.unwrap_or_default())
+                    }
+                };
+                NoAgent { dir: dir.to_string(), advice }.into()
             }
             ErrorKind::PermissionDenied => {
                 anyhow!("cannot reach the agent in {dir}: {error}. Only its own user and root may")

@@ -50,8 +50,8 @@ pub enum Command {
     Build(authoring::build::Args),
     /// Crash a driver at every step, and check that no task is lost, doubled or misreported
     #[command(after_help = examples!(
-        "driver test driver.wasm --allow-spawn '*'",
-        "driver test new.wasm --from old.wasm --junit results.xml --allow-spawn '*'",
+        "driver test driver.wasm --allow-spawn '*' --allow-user root",
+        "driver test new.wasm --from old.wasm --junit results.xml --allow-spawn '*' --allow-user root",
     ))]
     Test(super::driver_test::Args),
 }

@@ -25,7 +25,7 @@ pub enum Command {
     #[command(after_help = examples!("job validate web.nomad.hcl", "job validate job.nomad.hcl --driver mine.wasm"))]
     Validate(validate::Args),
     /// Register or update a job, and return once that is durable
-    #[command(after_help = examples!("job run web.nomad.hcl --var count=3", "job run - < web.nomad.hcl"))]
+    #[command(after_help = examples!("job run hello.nomad.hcl --var name=Ada", "job run - < web.nomad.hcl"))]
     Run {
         #[command(flatten)]
         file: JobArgs,
