@@ -54,7 +54,7 @@ fn system_job_comes_back_200_times(limit: usize) {
         process.signal(if round % 2 == 0 { Signal::TERM } else { Signal::KILL });
     }
     let pids = wait_for_starts(&node, 201);
-    let is_last = |task: &Value| task["pid"].to_string() == pids[200];
+    let is_last = |task: &Value| task["pid"] == pids[200].parse::<u32>().expect("a pid");
     let tasks = node.wait_for_tasks("probe", |tasks| tasks.last().is_some_and(is_last));
     assert_eq!((starts(&node).len(), tasks.len()), (201, limit + 1));
     for (age, task) in tasks.iter().rev().skip(1).enumerate() {

@@ -10,7 +10,8 @@ use crate::workload::*;
 const RUNNING: &str = "outrigger_tasks{state=\"running\"}";
 
 fn has_few_threads(agent: u32) -> bool {
-    count_in_proc(agent, "task") < 2 * std::thread::available_parallelism().unwrap().get() + 16
+    count_in_proc(agent, "task")
+        < 2 * std::thread::available_parallelism().map_or(1, usize::from) + 16
 }
 
 #[test]

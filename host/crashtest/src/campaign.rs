@@ -141,7 +141,8 @@ impl Campaign {
                 let is_basis = matches!(lifecycle.course, Course::Exit | Course::Force);
                 let can_freeze = self.profiles.get(&build).is_some_and(|it| it.can_freeze);
                 let is_possible = can_freeze || lifecycle.course != Course::Overdue;
-                if !is_basis && !(is_possible && self.may_select_in(lifecycle)) {
+                let is_wanted = is_basis || self.may_select_in(lifecycle);
+                if !is_possible || !is_wanted {
                     continue;
                 }
                 let doing = format!("Recording: {}", lifecycle.title());

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs in new network and mount namespaces, and holds them until its input ends.
 # $1 names the cgroup that Nomad is to take for the root of each hierarchy.
 set -eu
