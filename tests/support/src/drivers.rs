@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 ///
 /// `tests/drivers/unruly/shared/src/lib.rs` says how to make `unruly` misbehave.
 pub fn path(name: &str) -> PathBuf {
-    let path = Path::new(env!("COMPONENTS_DIR")).join(name).with_extension("wasm");
-    assert!(path.is_file(), "no component was built at {}", path.display());
-    path
+    let built = Path::new(env!("COMPONENTS_DIR"));
+    let paths = ["examples", ""].map(|dir| built.join(dir).join(name).with_extension("wasm"));
+    paths.into_iter().find(|path| path.is_file()).unwrap_or_else(|| panic!("{name} was not built"))
 }
 
 /// [`path`] as text, for an argument.

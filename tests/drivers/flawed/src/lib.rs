@@ -1,4 +1,4 @@
-//! Drivers for the crash test to judge. Each file in `bin/` is a component: one of the sound
+//! Drivers for the crash test to judge. Each file in `examples/` is a component: one of the sound
 //! drivers here, with some calls replaced. Those named `sound-*` are correct too, in an unusual
 //! way. Each of the others has one flaw.
 
@@ -124,8 +124,8 @@ impl<V: Variant> Cleanup for Built<V> {
     }
 }
 
-/// A component that is the driver `$base`, but for these calls. It is built as an executable,
-/// because a package can have any number of those and only one library.
+/// A component that is the driver `$base`, but for these calls. It is built as an example: a
+/// package has only one library, and `cargo install --git` allows only one package with binaries.
 #[macro_export]
 macro_rules! variant {
     ($base:ty; $($call:item)*) => {
