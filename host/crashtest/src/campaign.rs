@@ -6,7 +6,7 @@ mod scratch;
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use outrigger_model::text;
@@ -27,6 +27,7 @@ use crate::subject::Subject;
 
 /// How each try at a fault that did not land looks for its site.
 const AIMS: [Aim; 3] = [Aim::Exact, Aim::Exact, Aim::ByCount];
+const LONG_TO_EXIT: Duration = Duration::from_millis(20);
 
 /// How far the test has got. More cases are planned as recoveries come to light.
 #[derive(Clone, Debug, Default)]
@@ -230,9 +231,15 @@ impl Campaign {
 
     fn jobs(&self) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        // A case spends most of its time waiting. An engine, though, is soon overrun.
-        let is_remote = self.profiles.values().any(|profile| profile.is_remote);
-        let default = if is_remote { (4 * cores).min(16) } else { (8 * cores).min(48) };
+        // Cases that wait can share a core. An engine, though, is soon overrun.
+        let any = |has: fn(&Profile) -> bool| self.profiles.values().any(|profile| has(profile));
+        let default = if any(|it| it.is_remote) {
+            (4 * cores).min(16)
+        } else if any(|it| it.wait_blocks || it.stop_blocks || it.time_to_exit > LONG_TO_EXIT) {
+            (8 * cores).min(48)
+        } else {
+            (3 * cores).min(48)
+        };
         self.setting.subject.options.jobs.map_or(default, NonZeroUsize::get)
     }
 

@@ -98,6 +98,10 @@ impl Planner {
     /// Many first faults leave the world in the same state and lead to the same recovery, such as
     /// all those between two changes. One of them stands for the rest.
     pub fn second_faults(&mut self, case: &Case, journal: &Journal) -> Vec<Case> {
+        // Its recoveries make the same host calls as those of `Stop` and `Force`.
+        if case.lifecycle.course == Course::Overdue {
+            return Vec::new();
+        }
         let [first] = case.faults() else { return Vec::new() };
         let Some(landing) = journal.entries.iter().position(is_fault) else { return Vec::new() };
         let recovery = recovery(journal, landing);

@@ -42,7 +42,7 @@ pub struct Args {
     /// Of the faults that leave the same state behind, inject only one. For slow engines
     #[arg(long)]
     quick: bool,
-    /// How many cases run at once [default: 4 or 8 for each core]
+    /// How many cases run at once [default: 3 to 8 for each core]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     /// Also write the results as JUnit XML
