@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use outrigger_test_support::{Job, Node, Running, Task, Value, drivers, node, wait};
+use outrigger_test_support::{Job, Node, Running, Task, Value, drivers, id, node, wait};
 
 const BUILDS: [(&str, &str); 2] = [("unruly", "1.0.0"), ("unruly_fixed", "2.0.0")];
 
@@ -26,6 +26,8 @@ struct Soak {
     stopped: BTreeSet<String>,
     /// The builds that may be in force.
     versions: BTreeSet<&'static str>,
+    /// The latest account of each attempt, since the agent keeps only so many stopped jobs.
+    attempts: BTreeMap<String, Value>,
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -57,6 +59,7 @@ impl Soak {
             registered: BTreeSet::new(),
             stopped: BTreeSet::new(),
             versions: ["1.0.0"].into(),
+            attempts: BTreeMap::new(),
         }
     }
 
@@ -88,6 +91,13 @@ impl Soak {
             self.node.kill_agent();
         }
         self.node.start_agent();
+        self.note_attempts();
+    }
+
+    fn note_attempts(&mut self) {
+        let listed: Vec<Value> =
+            serde_json::from_value(self.node.json(&["task", "list"])).expect("a list");
+        self.attempts.extend(listed.into_iter().map(|task| (id(&task).to_owned(), task)));
     }
 
     fn run_job(&mut self) -> (Request, Running) {
@@ -134,19 +144,17 @@ impl Soak {
         assert!(!self.versions.is_empty(), "a swap was lost: {driver:#}");
     }
 
-    fn audit(self) {
-        let Self { node, .. } = &self;
-        let all_tasks =
-            || serde_json::from_value::<Vec<Value>>(node.json(&["task", "list"])).expect("a list");
+    fn audit(mut self) {
         for job in &self.services {
             // Refused if its registration never arrived.
-            node.cli(&["job", "stop", job]);
+            self.node.cli(&["job", "stop", job]);
         }
-        let tasks = wait::until_ok("every task to end", || {
-            let (ended, open): (Vec<_>, Vec<_>) =
-                all_tasks().into_iter().partition(|it| it["state"] == "ended");
-            if open.is_empty() { Ok(ended) } else { Err(open) }
+        wait::until_ok("every task to end", || {
+            self.note_attempts();
+            let open = self.attempts.values().find(|task| task["state"] != "ended");
+            open.cloned().map_or(Ok(()), Err)
         });
+        let Self { node, .. } = &self;
         wait::until_ok("no orphan", || {
             Some(node.processes()).filter(|it| !it.is_empty()).map_or(Ok(()), Err)
         });
@@ -154,7 +162,8 @@ impl Soak {
         let mut tally: BTreeMap<String, u32> = BTreeMap::new();
         for job in &self.jobs {
             let truth = node.read(job);
-            let attempts: Vec<_> = tasks.iter().filter(|task| task["job"] == **job).collect();
+            let attempts: Vec<_> =
+                self.attempts.values().filter(|task| task["job"] == **job).collect();
             let evidence = format!("{job} wrote {truth:?}, and has {attempts:#?}");
             assert!(
                 truth.matches("start").count() <= 1 && attempts.len() <= 1,
