@@ -80,10 +80,10 @@ fn a_driver_block_that_has_no_effect_is_warned_of() {
     node.configure("driver \"unruly\" {}\ndriver \"raw_exce\" {}\ndriver \"docker\" {}");
     node.bounce();
     let log = node.end_agent(Signal::TERM).says("driver unruly has the grants that it was loaded");
-    assert_eq!(
-        log.says("\"raw_exce\", which is not loaded").stderr.matches("configuration").count(),
-        2
-    );
+    let log = log.says("\"raw_exce\", which is not loaded").stderr;
+    // Only warnings: a fingerprint, which may or may not have come yet, can use the word too.
+    let warnings = log.lines().filter(|it| it.contains(" WARN ") && it.contains("configuration"));
+    assert_eq!(warnings.count(), 2, "{log}");
 }
 
 #[test]
