@@ -1,26 +1,14 @@
 //! What to run, and as whom.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
-use rustix::process::{Resource, Rlimit, geteuid, getrlimit, setrlimit};
+use rustix::process::geteuid;
 
 use crate::account::{Account, account};
+use crate::descriptors;
 use crate::error::{Context, KeeperError, Result};
 use crate::launch::Order;
 use crate::shared::request::Key;
-
-static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<Option<u64>> = OnceLock::new();
-
-/// Lets the host open as many descriptors as its hard limit allows. Tasks still get the original
-/// soft limit: programs that use `select` fail with more.
-pub fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
-    ORIGINAL_DESCRIPTOR_LIMIT.get_or_init(|| limit.current);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -49,8 +37,8 @@ impl Command {
         for (name, value) in env.into_iter().rev() {
             order.put(Key::Variable, format!("{name}={value}"))?;
         }
-        if let Some(Some(limit)) = ORIGINAL_DESCRIPTOR_LIMIT.get() {
-            order.number(Key::DescriptorLimit, *limit);
+        if let Some(limit) = descriptors::original_limit() {
+            order.number(Key::DescriptorLimit, limit);
         }
         let user = self.other_user().await?;
         if let Some(user) = &user {

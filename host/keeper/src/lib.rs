@@ -8,6 +8,7 @@
 mod account;
 mod cgroups;
 mod command;
+mod descriptors;
 mod error;
 mod exec;
 mod helper;
@@ -25,7 +26,8 @@ mod terminal;
 mod usage;
 
 pub use account::{Account, account};
-pub use command::{Command, raise_descriptor_limit};
+pub use command::Command;
+pub use descriptors::raise_descriptor_limit;
 pub use error::KeeperError;
 pub use exec::{ExecProcess, ExecSession};
 pub use helper::{MAX_HELPER_OUTPUT_BYTES, Output, run_helper};

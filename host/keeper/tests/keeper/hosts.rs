@@ -109,6 +109,9 @@ async fn a_task_inherits_no_descriptor_signal_setting_or_raised_limit() {
     setrlimit(Resource::Nofile, Rlimit { current: Some(333), ..limit }).unwrap();
     raise_descriptor_limit();
     assert_eq!(getrlimit(Resource::Nofile).current, limit.maximum);
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let slots = status.lines().find_map(|line| line.strip_prefix("FDSize:")).unwrap().trim();
+    assert!(slots.parse::<u64>().unwrap() >= limit.maximum.unwrap().min(4096), "{slots}");
 
     let task = node.task();
     let mut command = node.sh("");
